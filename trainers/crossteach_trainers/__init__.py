@@ -1,0 +1,1 @@
+"""What learns: detectors, adaptation methods and their training loop, in plain PyTorch."""

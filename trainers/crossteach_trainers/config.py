@@ -1,0 +1,157 @@
+"""Every setting of an experiment. Importing this module does not import torch.
+
+A field's metadata holds its description and bounds: the platform validates against them, and
+`docs/configuration.md` is generated from them. The defaults here are the CPU's.
+"""
+
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, Literal, TypeVar
+
+T = TypeVar("T")
+
+
+def setting(default: T, description: str, **bounds: float) -> T:
+    return field(default=default, metadata={"description": description, **bounds})
+
+
+def share(default: T, description: str) -> T:
+    return setting(default, description, ge=0, le=1)
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    backbone: str = setting("resnet18.a1_in1k", "A timm model. Unused when `weights` is given.")
+    pretrained: bool = setting(True, "Start the backbone from its published weights.")
+    weights: str | None = setting(None, "`yolo` only: an Ultralytics model's name, its `.yaml` or a `.pt` file.")
+    width: int = setting(64, "Channels of the neck and head on a timm backbone.", ge=16, multiple_of=16)
+    freeze_stride: int = setting(4, "Pretrained layers up to this stride do not learn. 0 trains them all.", ge=0, le=32)
+
+
+@dataclass(frozen=True)
+class FcosConfig:
+    levels: int = setting(3, "Pyramid levels from stride 8. 5 adds P6 and P7.", ge=3, le=5)
+    tower_convs: int = setting(2, "Convolutions in each of the head's two towers.", ge=1)
+    first_range: float = setting(32.0, "Largest box distance on the first level. It doubles with each level.", gt=0)
+    center_radius: float = setting(1.5, "Positives lie this many strides from a box's centre. 0: anywhere in it.", ge=0)
+    class_loss: Literal["varifocal", "focal"] = setting("varifocal", "`varifocal` is HT's supervised harmonious loss.")
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    size: int = setting(224, "An image's longer side, in pixels.", ge=64, le=4096, multiple_of=32)
+    batch: int = setting(8, "Images per domain in a step, over all workers.", ge=1, le=4096)
+    zoom: tuple[float, float] = setting((0.7, 1.4), "Range of the random zoom in both views.")
+    flip: float = share(0.5, "Chance of a horizontal flip in both views.")
+    source_view: Literal["strong", "weak", "both"] = setting("strong", "What the student sees of labelled images.")
+
+
+@dataclass(frozen=True)
+class StrongConfig:
+    jitter: float = share(0.8, "Chance of colour jitter.")
+    jitter_strength: float = share(0.4, "Largest relative change of brightness, contrast and saturation.")
+    hue: float = setting(0.1, "Largest hue shift, in turns.", ge=0, le=0.5)
+    grey: float = share(0.2, "Chance of losing all colour.")
+    blur: float = share(0.5, "Chance of Gaussian blur.")
+    blur_sigma: float = setting(1.5, "The blur's largest deviation, in pixels.", ge=0.1, le=10)
+    erase: tuple[float, ...] = setting((0.7, 0.5, 0.3), "The chance of each erased rectangle.")
+    erase_area: float = setting(0.1, "A rectangle's largest share of the image.", ge=0.02, le=1)
+
+
+@dataclass(frozen=True)
+class OptimizerConfig:
+    name: Literal["adamw", "sgd"] = setting("adamw", "The optimizer.")
+    momentum: float = setting(0.9, "SGD's momentum, or AdamW's first beta.", ge=0, lt=1)
+    weight_decay: float = setting(0.05, "Applied to weights, not to biases or norms.", ge=0)
+    clip_norm: float = setting(10.0, "Largest gradient norm.", gt=0)
+
+
+@dataclass(frozen=True)
+class StageConfig:
+    steps: int = setting(1500, "Optimizer steps.", ge=0)
+    lr: float = setting(1e-3, "Peak learning rate.", gt=0)
+    final_lr: float = share(0.05, "Where the cosine schedule ends, as a share of `lr`.")
+    warmup: float = share(0.05, "Share of the steps over which the learning rate rises.")
+    ema: float | None = share(None, "The teacher's EMA rate. Unset: it averages over a twelfth of the steps.")
+    batch_norm: Literal["target", "separate", "mixed", "frozen"] = setting(
+        "target", "Whose BatchNorm statistics are used: see [methods](methods.md#batchnorm-statistics)."
+    )
+
+    @property
+    def ema_rate(self) -> float:
+        return self.ema if self.ema is not None else max(0.0, 1 - 12 / max(self.steps, 1))
+
+
+@dataclass(frozen=True)
+class AdaptConfig(StageConfig):
+    lr: float = setting(5e-4, "Peak learning rate.", gt=0)
+    ramp: float = share(0.05, "Share of the steps over which the target losses rise from 0.")
+
+
+@dataclass(frozen=True)
+class VtConfig:
+    initial_threshold: float | None = share(None, "δ_0. Unset: calibrated on source validation.")
+    candidate_threshold: float | None = share(None, "δ_t. Unset: half of δ_0.")
+    bins: int = setting(20, "M, the bins of the confidence histogram.", ge=2)
+    edge: Literal["right", "left"] = setting("right", "Which edge of the fullest bin is Δ.")
+    alpha: float | None = share(None, "α_t. Unset: 1 − 1/steps.")
+    beta_start: float = share(0.5, "The annealing factor β at the first step.")
+    beta_end: float = share(0.05, "β at the last step.")
+    unsupervised_weight: float = setting(1.0, "Weight of the loss on pseudo-labels.", ge=0)
+    domain_weight: float = setting(0.1, "λ_d.", ge=0)
+    reversal: float = setting(0.1, "Scale of the reversed gradient.", ge=0)
+    instance: bool = setting(True, "Instance-level alignment.")
+    saliency: bool = setting(True, "Target the instance-level alignment by saliency.")
+    consensus: bool = setting(True, "Consensus between the two levels of discriminator.")
+
+
+@dataclass(frozen=True)
+class HtConfig:
+    beta: float = share(0.5, "β in the harmony measure.")
+    top: float = setting(0.01, "Share of an image's locations in S.", gt=0, le=1)
+    uhl_weight: float = setting(1.0, "λ, on the unsupervised harmonious loss.", ge=0)
+    target_weight: float = setting(1.0, "λ_1, on the target loss.", ge=0)
+    weight_sign: Literal["release", "printed"] = setting("release", "`release`: exp(h − 1). `printed`: exp(1 − h).")
+    weight_classes: bool = setting(False, "Weight the class term too, as Eq. 9 prints it.")
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    workers: int = setting(1, "Data-parallel workers.", ge=1)
+    device: Literal["auto", "cpu", "cuda"] = setting("auto", "`auto` takes GPUs if there are any.")
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = setting(
+        "auto", "`auto`: bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU."
+    )
+    threads: int | None = setting(None, "CPU cores for each worker. Unset: an equal share, up to 8.", ge=1)
+    log_every: int = setting(10, "Steps between metrics.", ge=1)
+    checkpoint_every: int = setting(250, "Steps between checkpoints.", ge=1)
+    evaluate_every: int = setting(500, "Adaptation steps between scores of the teacher.", ge=1)
+
+
+@dataclass(frozen=True)
+class Config:
+    method: str = setting("ht", "`ht`, `vt`, `source-only` or `oracle`.")
+    detector: str = setting("fcos", "`fcos` or `yolo`. With `model.weights` it is `yolo`.")
+    seed: int = setting(0, "Seeds the weights and every random draw.", ge=0, lt=2**32)
+    model: ModelConfig = ModelConfig()
+    fcos: FcosConfig = FcosConfig()
+    data: DataConfig = DataConfig()
+    strong: StrongConfig = StrongConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    burn_in: StageConfig = StageConfig()
+    adapt: AdaptConfig = AdaptConfig()
+    vt: VtConfig = VtConfig()
+    ht: HtConfig = HtConfig()
+    run: RunConfig = RunConfig()
+
+
+def from_dict(cls: type[T], values: dict[str, Any]) -> T:
+    """The inverse of `dataclasses.asdict`, for values that crossteach itself wrote."""
+    types = {item.name: item.type for item in fields(cls)}  # type: ignore[arg-type]
+
+    def build(kind: Any, value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(value)
+        nested = [option for option in getattr(kind, "__args__", (kind,)) if is_dataclass(option)]
+        return from_dict(nested[0], value) if nested and value is not None else value  # type: ignore[arg-type]
+
+    return cls(**{name: build(types[name], value) for name, value in values.items()})

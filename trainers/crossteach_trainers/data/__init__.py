@@ -1,0 +1,1 @@
+"""Shards, sampling and augmentation."""

@@ -1,0 +1,100 @@
+"""The weak view: an image zoomed, flipped and placed on a canvas, with its boxes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+from ..config import DataConfig
+from ..structures import Boxes, View
+from .images import open_image, to_rgb
+from .shards import Row
+
+STRIDE = 32  # a canvas's sides are multiples of this
+MIN_VISIBLE = 0.25  # a box with less of its area on the canvas becomes an ignored region
+
+Size = tuple[int, int]  # width, height
+
+
+class Placement(NamedTuple):
+    """The size that an image is scaled to, and where its corner lies on the canvas."""
+
+    width: int
+    height: int
+    left: int = 0
+    top: int = 0
+    flip: bool = False
+
+
+def fit(width: int, height: int, longer_side: float) -> Placement:
+    scale = longer_side / max(width, height)
+    return Placement(max(1, round(width * scale)), max(1, round(height * scale)))
+
+
+def canvas_around(width: float, height: float) -> Size:
+    return int(np.ceil(width / STRIDE)) * STRIDE, int(np.ceil(height / STRIDE)) * STRIDE
+
+
+def training_canvas(sizes: NDArray[np.int64], longer_side: int) -> Size:
+    """A canvas that holds most images whole, so that wide images do not train on padding."""
+    width, height = np.percentile(sizes / sizes.max(1, keepdims=True) * longer_side, 75, axis=0).round()
+    return canvas_around(max(width, 2 * STRIDE), max(height, 2 * STRIDE))
+
+
+def draw_placement(row: Row, canvas: Size, config: DataConfig, random: np.random.Generator) -> Placement:
+    zoom = np.exp(random.uniform(*np.log(sorted(config.zoom))))
+    width, height, *_ = fit(row.width, row.height, config.size * zoom)
+    left, top = (round(random.random() * slack) for slack in (canvas[0] - width, canvas[1] - height))
+    return Placement(width, height, left, top, bool(random.random() < config.flip))
+
+
+def render(rows: Sequence[Row], placements: Sequence[Placement], canvas: Size) -> View:
+    """The rows as one view. Its images are still 8-bit."""
+    pixels = np.empty((len(rows), canvas[1], canvas[0], 3), np.uint8)
+    extents, boxes, labels, regions = [], [], [], []
+    for out, row, placement in zip(pixels, rows, placements, strict=True):
+        extents.append(_paint(out, row.image, placement))
+        xyxy, visible = _move_boxes(row, placement, canvas)
+        counted = ~row.ignored & (visible >= MIN_VISIBLE)
+        boxes.append(xyxy[counted])
+        labels.append(row.labels[counted])
+        regions.append(xyxy[~counted & (visible > 0)])
+    return View(
+        images=torch.from_numpy(pixels).permute(0, 3, 1, 2),
+        extent=torch.tensor(extents, dtype=torch.float32),
+        boxes=Boxes.pad(boxes, labels),
+        ignored=Boxes.pad(regions, [np.zeros(len(region), np.int64) for region in regions]),
+    )
+
+
+def _paint(out: NDArray[np.uint8], encoded: bytes, at: Placement) -> tuple[int, int, int, int]:
+    image = to_rgb(open_image(encoded), max(at.width, at.height))
+    if at.flip:
+        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    x1, y1 = max(at.left, 0), max(at.top, 0)
+    x2, y2 = min(at.left + at.width, out.shape[1]), min(at.top + at.height, out.shape[0])
+    seen = (
+        (x1 - at.left) * image.width / at.width,
+        (y1 - at.top) * image.height / at.height,
+        (x2 - at.left) * image.width / at.width,
+        (y2 - at.top) * image.height / at.height,
+    )
+    picture = np.asarray(image.resize((x2 - x1, y2 - y1), Image.Resampling.BILINEAR, seen))
+    # A fixed grey around a dark or foggy picture would dominate its BatchNorm statistics.
+    out[:] = np.tile(picture[::8, ::8].mean((0, 1)).astype(np.uint8), (out.shape[1], 1))
+    out[y1:y2, x1:x2] = picture
+    return x1, y1, x2, y2
+
+
+def _move_boxes(row: Row, at: Placement, canvas: Size) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """The boxes on the canvas, and the share of each that shows."""
+    xyxy = row.boxes * np.array([at.width / row.width, at.height / row.height] * 2, np.float32)
+    if at.flip:
+        xyxy[:, [0, 2]] = at.width - xyxy[:, [2, 0]]
+    xyxy += np.array([at.left, at.top] * 2, np.float32)
+    clipped = xyxy.clip(0, np.array(canvas * 2, np.float32))
+    area, whole = ((box[:, 2:] - box[:, :2]).prod(1) for box in (clipped, xyxy))
+    return clipped, area / np.maximum(whole, 1e-9)

@@ -1,0 +1,108 @@
+"""FCOS with an IoU branch in place of centre-ness, as Harmonious Teacher uses it."""
+
+import math
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchvision.ops import sigmoid_focal_loss
+
+from ..errors import UserError
+from ..ops import assign
+from ..ops.boxes import counted, from_distances, giou, grid, iou, pick
+from ..ops.losses import cross_entropy, mean_over, one_class, varifocal
+from ..structures import Dense, Features, Term, Terms, View
+from .backbone import Backbone
+from .base import DenseDetector, Spec, per_location
+
+PRIOR = 0.01  # every class's score before training
+
+
+class Pyramid(nn.Module):
+    def __init__(self, channels: list[int], width: int, levels: int) -> None:
+        super().__init__()
+        self.lateral = nn.ModuleList(nn.Conv2d(each, width, 1) for each in channels)
+        self.smooth = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in channels)
+        self.extra = nn.ModuleList(nn.Conv2d(width, width, 3, 2, 1) for _ in range(levels - len(channels)))
+
+    def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        merged = [lateral(level) for lateral, level in zip(self.lateral, maps, strict=True)]
+        for i in reversed(range(len(merged) - 1)):
+            merged[i] = merged[i] + F.interpolate(merged[i + 1], scale_factor=2)
+        levels = [smooth(level) for smooth, level in zip(self.smooth, merged, strict=True)]
+        for i, extra in enumerate(self.extra):
+            levels.append(extra(levels[-1].relu() if i else levels[-1]))
+        return levels
+
+
+def _tower(width: int, convs: int) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for _ in range(convs):
+        layers += [nn.Conv2d(width, width, 3, padding=1, bias=False), nn.GroupNorm(width // 8, width), nn.ReLU(True)]
+    return nn.Sequential(*layers)
+
+
+class Fcos(DenseDetector):
+    nms_iou = 0.6
+
+    def __init__(self, spec: Spec, pretrained: bool = False) -> None:
+        super().__init__(spec)
+        width, levels = spec.model.width, spec.fcos.levels
+        self.backbone = Backbone(spec.model.backbone, pretrained)
+        self.pyramid = Pyramid(self.backbone.channels, width, levels)
+        self.class_tower = _tower(width, spec.fcos.tower_convs)
+        self.box_tower = _tower(width, spec.fcos.tower_convs)
+        self.scores = nn.Conv2d(width, len(spec.classes) + 1, 3, padding=1)  # the last channel is the IoU branch
+        self.distances = nn.Conv2d(width, 4, 3, padding=1)
+        self.scales = nn.Parameter(torch.ones(levels))
+        self.strides = [8 << level for level in range(levels)]
+        self.backbone_channels, self.neck_channels = self.backbone.channels, [width] * levels
+        for head, bias in ((self.scores, -math.log(1 / PRIOR - 1)), (self.distances, math.log(2))):
+            nn.init.normal_(head.weight, std=0.01)
+            nn.init.constant_(head.get_parameter("bias"), bias)
+        nn.init.zeros_(self.scores.get_parameter("bias")[-1:])
+
+    @classmethod
+    def initial(cls, spec: Spec) -> "Fcos":
+        if spec.model.weights is not None:
+            raise UserError("--weights takes an Ultralytics model, which needs --detector yolo.")
+        origin = f"timm/{spec.model.backbone}" if spec.model.pretrained else None
+        return cls(replace(spec, origin=origin), spec.model.pretrained)
+
+    def early_parameters(self, stride: int) -> list[nn.Parameter]:
+        return self.backbone.early_parameters(stride)
+
+    def features(self, images: Tensor) -> Features:
+        maps = self.backbone(images)
+        return Features(maps, self.pyramid(maps))
+
+    def dense(self, features: Features) -> Dense:
+        scores = per_location([self.scores(self.class_tower(level)) for level in features.neck])
+        raw = [self.distances(self.box_tower(level)).float() * self.scales[i] for i, level in enumerate(features.neck)]
+        points, strides = grid(features.neck, self.strides)
+        distances = per_location(raw).clamp(max=10).exp() * strides[:, None]
+        return Dense(scores[..., :-1], from_distances(points, distances), scores[..., -1], points, strides)
+
+    def loss(self, features: Features, view: View) -> Terms:
+        dense, config = self.dense(features), self.spec.fcos
+        assert dense.iou_logits is not None
+        index, positive = assign.by_size(dense, view.boxes, config.first_range, config.center_radius)
+        labels, classes = pick(view.boxes.labels, index), len(self.spec.classes)
+        overlap = iou(dense.boxes, pick(view.boxes.xyxy, index))
+        if config.class_loss == "varifocal":  # HT's Eq. 5
+            class_loss = varifocal(dense.logits, one_class(labels, overlap.detach() * positive, classes))
+        else:
+            class_loss = sigmoid_focal_loss(dense.logits, one_class(labels, positive.float(), classes))
+        return {
+            "class": Term((class_loss.sum(-1) * (counted(view, dense.points) | positive)).sum(), positive.sum()),
+            "box": mean_over(-overlap.clamp(min=1e-6).log(), positive),
+            "iou": mean_over(cross_entropy(dense.iou_logits, overlap.detach()), positive),
+        }
+
+    def distill_boxes(self, student: Dense, teacher: Dense, weight: Tensor, on_picture: Tensor) -> Terms:
+        assert student.iou_logits is not None and teacher.iou_logits is not None
+        return {
+            "box": mean_over(weight * (1 - giou(student.boxes, teacher.boxes)), on_picture),
+            "iou": mean_over(weight * cross_entropy(student.iou_logits, teacher.iou_logits.sigmoid()), on_picture),
+        }

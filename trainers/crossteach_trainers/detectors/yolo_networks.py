@@ -1,0 +1,154 @@
+"""Building YOLO networks from Ultralytics' parts. This is the only module that imports Ultralytics."""
+
+import copy
+import hashlib
+import json
+import math
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor, nn
+
+from ..errors import UserError
+from ..structures import Features
+from .backbone import STRIDES, Backbone
+from .base import Spec
+
+# Left alone, the import probes the network, enables analytics and pip, writes settings into the
+# user's home, takes the process down to one thread, and replaces functions of torch and Pillow.
+with tempfile.TemporaryDirectory() as _settings:
+    _environment, _kept = dict(os.environ), (torch.save, Image.open, torch.get_num_threads())
+    os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
+    os.environ.update(YOLO_CONFIG_DIR=_settings, ULTRALYTICS_SAFE_LOAD="true")
+    from ultralytics.nn.modules import SPPF, C2f, Conv, Detect
+    from ultralytics.nn.tasks import DetectionModel, torch_safe_load, yaml_model_load
+    from ultralytics.utils.downloads import GITHUB_ASSETS_NAMES
+
+    os.environ.clear()
+    os.environ.update(_environment)
+    torch.save, Image.open = _kept[:2]
+    torch.set_num_threads(_kept[2])
+
+
+class _PlainDetect(Detect):  # type: ignore[misc]
+    legacy = True  # YOLOv8's class branch. Ultralytics sets this on the base class for each model it parses.
+
+
+class TimmBody(nn.Module):
+    """A timm backbone under a path-aggregation neck of YOLOv8's blocks."""
+
+    def __init__(self, spec: Spec, pretrained: bool) -> None:
+        super().__init__()
+        self.backbone = Backbone(spec.model.backbone, pretrained)
+        self.backbone_channels = c3, c4, c5 = self.backbone.channels
+        self.neck_channels = n3, n4, n5 = [spec.model.width << level for level in range(3)]
+        self.pool = SPPF(c5, n5)
+        self.up4, self.up3 = C2f(n5 + c4, n4), C2f(n4 + c3, n3)
+        self.reduce3, self.down4 = Conv(n3, n3, 3, 2), C2f(n3 + n4, n4)
+        self.reduce4, self.down5 = Conv(n4, n4, 3, 2), C2f(n4 + n5, n5)
+
+    @classmethod
+    def with_head(cls, spec: Spec, pretrained: bool) -> tuple["TimmBody", Any]:
+        body = cls(spec, pretrained)
+        head = _PlainDetect(len(spec.classes), ch=body.neck_channels)
+        head.stride = torch.tensor(STRIDES)
+        for branch in head.cv2:  # start from boxes a few cells wide
+            branch[-1].bias.data.copy_(-0.4 * torch.arange(head.reg_max).repeat(4))
+        return body, head
+
+    def forward(self, images: Tensor) -> Features:
+        maps = c3, c4, c5 = self.backbone(images)
+        p5 = self.pool(c5)
+        p4 = self.up4(torch.cat([F.interpolate(p5, scale_factor=2), c4], 1))
+        n3 = self.up3(torch.cat([F.interpolate(p4, scale_factor=2), c3], 1))
+        n4 = self.down4(torch.cat([self.reduce3(n3), p4], 1))
+        return Features(maps, [n3, n4, self.down5(torch.cat([self.reduce4(n4), p5], 1))])
+
+    def early_parameters(self, stride: int) -> list[nn.Parameter]:
+        return self.backbone.early_parameters(stride)
+
+
+class UltralyticsBody(nn.Module):
+    """Every layer of an Ultralytics detection model but its head."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.layers, self.neck_layers = model.model[:-1], model.model[-1].f
+        with torch.no_grad():
+            outputs = self.eval()._run(torch.zeros(1, 3, 64, 64))
+        self.train()
+        backbone = outputs[: len(model.yaml["backbone"])]
+        self.layer_strides = [64 // out.shape[-1] if isinstance(out, Tensor) else 0 for out in backbone]
+        # VT reads each stride's last layer before the pooling block: 4, 6 and 8 in YOLOv5.
+        end = next((i for i, layer in enumerate(self.layers) if isinstance(layer, SPPF)), len(backbone))
+        last = {stride: i for i, stride in enumerate(self.layer_strides[:end])}
+        self.backbone_layers = [last[int(stride)] for stride in model.stride if int(stride) in last]
+        self.backbone_channels = [outputs[i].shape[1] for i in self.backbone_layers]
+        self.neck_channels = [outputs[i].shape[1] for i in self.neck_layers]
+
+    @classmethod
+    def with_head(cls, network: dict[str, Any], trained: Any) -> tuple["UltralyticsBody", Any]:
+        try:
+            model = DetectionModel(copy.deepcopy(network), verbose=False)
+            if trained is not None:
+                model.load_state_dict(trained.float().state_dict())
+        except Exception as error:  # a model's YAML can fail in any layer's constructor
+            raise UserError(f"--weights is not a network that can be trained: {str(error)[:300]}") from error
+        head = model.model[-1]
+        if type(head).__name__ not in ("Detect", "v10Detect") or int(model.stride.max()) > 32:
+            raise UserError("--weights must be a YOLO box detector with strides up to 32 (no segment, pose, OBB or P6).")
+        return cls(model), head
+
+    def _run(self, images: Tensor) -> list[Tensor]:
+        outputs = [images]  # -1 means the previous layer, so the images stand last until there is one
+        for i, layer in enumerate(self.layers):
+            out = layer(outputs[layer.f] if isinstance(layer.f, int) else [outputs[j] for j in layer.f])
+            outputs = [*outputs[:i], out]
+        return outputs
+
+    def forward(self, images: Tensor) -> Features:
+        outputs = self._run(images)
+        return Features([outputs[i] for i in self.backbone_layers], [outputs[i] for i in self.neck_layers])
+
+    def early_parameters(self, stride: int) -> list[nn.Parameter]:
+        early = [layer for layer, own in zip(self.layers, self.layer_strides, strict=False) if 0 < own <= stride]
+        return [parameter for layer in early for parameter in layer.parameters()]
+
+
+@torch.no_grad()
+def give_classes(head: Any, spec: Spec, known: dict[int, str]) -> None:
+    """Make the head score the spec's classes. Those it knows by name keep their weights."""
+    rows = {name.strip().casefold(): row for row, name in known.items()}
+    head.nc, head.no = len(spec.classes), len(spec.classes) + 4 * head.reg_max
+    for branches in (head.cv3, getattr(head, "one2one_cv3", None) or []):
+        for branch, stride in zip(branches, head.stride.tolist(), strict=False):
+            old, branch[-1] = branch[-1], nn.Conv2d(branch[-1].in_channels, head.nc, 1)
+            branch[-1].bias.fill_(math.log(5 / head.nc / (640 / stride) ** 2))  # Ultralytics' prior
+            for new, name in enumerate(spec.classes):
+                if (row := rows.get(name.casefold())) is not None:
+                    branch[-1].weight[new], branch[-1].bias[new] = old.weight[row], old.bias[row]
+
+
+def read_weights(weights: str, classes: int) -> tuple[dict[str, Any], Any, str | None]:
+    """An architecture and, unless `weights` is a YAML file, the trained model and where it came from."""
+    is_yaml = weights.endswith((".yaml", ".yml"))
+    file = weights if is_yaml or weights.endswith(".pt") else f"{weights}.pt"
+    if not is_yaml and not Path(file).is_file() and file not in GITHUB_ASSETS_NAMES:
+        raise UserError(f"--weights: {weights} is neither a file nor the name of an Ultralytics model, such as yolo11n.")
+    try:
+        if is_yaml:
+            network, trained, origin = {**yaml_model_load(file), "nc": classes}, None, None
+        else:
+            checkpoint, file = torch_safe_load(file, safe_only=True)
+            trained = checkpoint.get("ema") or checkpoint["model"]
+            network = {**trained.yaml, "nc": trained.model[-1].nc}
+            origin = f"{Path(file).name} (SHA-256 {hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16]})"
+    except Exception as error:  # the download, the unpickler and the YAML reader each raise their own
+        raise UserError(f"Could not load --weights {weights}: {str(error).splitlines()[0]}") from error
+    network.pop("yaml_file", None)
+    return json.loads(json.dumps(network)), trained, origin

@@ -1,0 +1,24 @@
+"""All that a worker needs to know, as plain values. Importing this module does not import torch."""
+
+from dataclasses import dataclass
+
+from ..config import Config
+from ..data.dataset import DataRef
+
+# Files in a run's folder.
+START = "start.safetensors"  # the untrained detector, so that workers download nothing
+BURN_IN = "burn_in.safetensors"
+MODEL = "model.safetensors"
+CHECKPOINTS = "checkpoints"
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    classes: tuple[str, ...]
+    source: DataRef
+    source_val: DataRef
+    target: DataRef
+    target_val: DataRef | None
+    out: str
+    cache: str | None = None  # where burn-ins are shared between runs

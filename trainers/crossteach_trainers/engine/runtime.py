@@ -1,0 +1,54 @@
+"""The device and precision that a process computes with."""
+
+import ctypes
+import os
+import platform
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+from ..config import RunConfig
+from ..errors import UserError
+
+M = TypeVar("M", bound=nn.Module)
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    precision: str
+    loaders: int = 0  # processes that decode images ahead of a GPU
+
+    @staticmethod
+    def choose(config: RunConfig) -> "Runtime":
+        if config.device == "cuda" and not torch.cuda.is_available():
+            raise UserError("run.device is cuda, but torch finds no GPU.")
+        if config.threads is not None:
+            torch.set_num_threads(config.threads)
+        if config.device != "cpu" and torch.cuda.is_available():
+            device = torch.device("cuda", torch.cuda.current_device())
+            fastest = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+            loaders = max(1, (config.threads or min(os.cpu_count() or 1, 8)) - 1)
+        else:
+            device, loaders = torch.device("cpu"), 0
+            fastest = "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+            _keep_freed_memory()
+        return Runtime(device, fastest if config.precision == "auto" else config.precision, loaders)
+
+    def autocast(self) -> torch.autocast:
+        mixed = self.precision != "fp32"
+        return torch.autocast(self.device.type, DTYPES[self.precision] if mixed else None, enabled=mixed)
+
+    def place(self, module: M) -> M:
+        return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns each large tensor to the kernel, and faulting it back in costs a CPU step about a seventh."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for option in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(option, 1 << 30)

@@ -1,0 +1,1 @@
+"""Running a detector over images, and scoring what it finds."""

@@ -1,0 +1,92 @@
+"""What all methods share: a student, and a teacher that is its moving average."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from ..config import Config, StageConfig
+from ..detectors.base import Detector
+from ..engine import collectives
+from ..ops.ema import ema_update
+from ..structures import Batch, Features, Terms, View
+from .batch_norm import batch_norms, observing, running_statistics
+
+STATISTICS_RATE = 0.95  # how much of its BatchNorm statistics the teacher keeps at each target batch
+
+
+class Method(nn.Module, ABC):
+    """The only thing wrapped in DDP, and the only model state in a checkpoint."""
+
+    uses_target: ClassVar[bool] = True
+
+    def __init__(self, detector: Detector, config: Config, stage: StageConfig, confident_score: float) -> None:
+        """Student and teacher both start as `detector`. `confident_score` is a score that it can be trusted at."""
+        super().__init__()
+        self.config, self.stage = config, stage
+        self.student = copy.deepcopy(detector)
+        self.teacher = copy.deepcopy(detector).requires_grad_(False)
+        self._student_norms, self._teacher_norms = batch_norms(self.student), batch_norms(self.teacher)
+        self._observed: dict[nn.BatchNorm2d, tuple[Tensor, Tensor]] = {}
+        self.pseudo_labels: Tensor | None = None  # [classes]: how many the last step used on this worker
+        self.train()
+
+    @abstractmethod
+    def forward(self, batch: Batch, progress: float) -> Terms:
+        """The step's loss terms. `progress` is the share of the stage done once this step is."""
+
+    @torch.no_grad()
+    def after_step(self) -> None:
+        """Move the teacher."""
+        observed = [statistic for pair in self._observed.values() for statistic in pair]
+        if self.stage.batch_norm != "frozen":
+            collectives.average_in_place(running_statistics(self._student_norms) + observed)
+        own = running_statistics(self._observed)
+        ema_update(own, observed, STATISTICS_RATE)
+        pairs = zip(_state(self.teacher), _state(self.student), strict=True)
+        apart = set(own)
+        averages, values = zip(*(pair for pair in pairs if pair[0] not in apart), strict=True)
+        ema_update(list(averages), list(values), self.stage.ema_rate)
+
+    @property
+    def deployed(self) -> Detector:
+        """The network that is scored and shipped."""
+        return self.teacher
+
+    def class_metrics(self) -> dict[str, Tensor]:
+        """Values [classes] to track, the same on every worker."""
+        return {}
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.teacher.eval()
+        if self.stage.batch_norm == "frozen":
+            for layer in self._student_norms:
+                layer.eval()
+        return self
+
+    @contextmanager
+    def teaching(self) -> Iterator[None]:
+        """Wrap the teacher's pass over the weak target view, so that its statistics can follow that view."""
+        following = self._teacher_norms if self.stage.batch_norm == "target" else []
+        with torch.no_grad(), observing(following) as self._observed:
+            yield
+
+    def student_features(self, source: View, target: View) -> tuple[Features, Features]:
+        if self.stage.batch_norm != "mixed":
+            return self.student.features(source.images), self.student.features(target.images)
+        both, cut = self.student.features(torch.cat([source.images, target.images])), len(source.images)
+        first, second = (Features(*([x[part] for x in maps] for maps in both)) for part in (slice(cut), slice(cut, None)))
+        return first, second
+
+    def count_pseudo_labels(self, labels: Tensor, valid: Tensor) -> None:
+        counts = torch.zeros(len(self.student.spec.classes), device=labels.device)
+        self.pseudo_labels = counts.index_add_(0, labels.flatten(), valid.flatten().float())
+
+
+def _state(network: nn.Module) -> list[Tensor]:
+    return [*network.parameters(), *network.buffers()]
