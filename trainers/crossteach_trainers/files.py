@@ -28,7 +28,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
     with atomic(path) as scratch:
-        scratch.write_text(json.dumps(content, indent=indent, ensure_ascii=False) + "\n", "utf-8")
+        scratch.write_text(json.dumps(content, indent=indent) + "\n", "ascii")
 
 
 def fingerprint(*parts: Any) -> str:
@@ -38,4 +38,6 @@ def fingerprint(*parts: Any) -> str:
 
 def check_format(path: Path, found: int, newest: int) -> None:
     if found > newest:
-        raise UserError(f"{path} has format version {found}, and this release reads up to {newest}. Upgrade crossteach.")
+        raise UserError(
+            f"{path} has format version {found}, and this release reads up to {newest}. Upgrade crossteach."
+        )

@@ -91,7 +91,9 @@ def load(items: Any, keys: Iterable[Any], device: torch.device, processes: int) 
     """`items[key]` for each key, made ahead of time if there are processes to do it."""
     pinned = device.type == "cuda"
     # The loader's own generator keeps it from drawing on torch's global one.
-    yield from DataLoader(items, None, sampler=keys, num_workers=processes, pin_memory=pinned, generator=torch.Generator())
+    yield from DataLoader(
+        items, None, sampler=keys, num_workers=processes, pin_memory=pinned, generator=torch.Generator()
+    )
 
 
 def move(tensors: T, device: torch.device) -> T:

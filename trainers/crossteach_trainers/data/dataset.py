@@ -23,7 +23,7 @@ class DataRef:
 
     folder: str
     splits: tuple[str, ...]
-    # The model's class for each class of the shards, or DROPPED. None: the labels are not read.
+    # The model's class for each class of the shards, ANY_CLASS or DROPPED. None: the labels are not read.
     labels: tuple[int, ...] | None = None
     part: Literal["all", "held-out", "rest"] = "all"
 
@@ -73,7 +73,7 @@ class Dataset:
         )
         labels = np.array([*self.ref.labels, ANY_CLASS], np.int64)[stored]
         kept = labels != DROPPED
-        return boxes.reshape(-1, 4)[kept], labels[kept], ignored[kept]
+        return boxes.reshape(-1, 4)[kept], labels[kept], (ignored | (labels == ANY_CLASS))[kept]
 
     def __getitem__(self, index: int) -> Row:
         row = int(self._rows[index])

@@ -50,7 +50,9 @@ class Detector(nn.Module, ABC):
         """The supervised loss against `view.boxes`. Padding and ignored regions do not count."""
 
     @abstractmethod
-    def detect(self, features: Features, extent: Tensor, min_score: float, limit: int, nms: float | None = None) -> Boxes:
+    def detect(
+        self, features: Features, extent: Tensor, min_score: float, limit: int, nms: float | None = None
+    ) -> Boxes:
         """Up to `limit` boxes an image, best first, inside `extent`. `nms` replaces the detector's own IoU."""
 
     @abstractmethod
@@ -71,7 +73,9 @@ class DenseDetector(Detector):
     def distill_boxes(self, student: Dense, teacher: Dense, weight: Tensor, on_picture: Tensor) -> Terms:
         """Losses that draw the student's localisation toward the teacher's, each location weighted [B, L]."""
 
-    def detect(self, features: Features, extent: Tensor, min_score: float, limit: int, nms: float | None = None) -> Boxes:
+    def detect(
+        self, features: Features, extent: Tensor, min_score: float, limit: int, nms: float | None = None
+    ) -> Boxes:
         dense = self.dense(features)
         scores = dense.logits.sigmoid()
         if dense.iou_logits is not None:

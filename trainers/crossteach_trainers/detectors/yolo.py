@@ -54,7 +54,9 @@ class Yolo(DenseDetector):
     def _predict(self, maps: list[Tensor], box_head: nn.ModuleList, class_head: nn.ModuleList) -> tuple[Dense, Tensor]:
         """Also returns each side's logits over distance bins [B, L, 4, bins]. With one bin, that is the distance."""
         logits = per_location([branch(level) for branch, level in zip(class_head, maps, strict=True)])
-        sides = per_location([branch(level) for branch, level in zip(box_head, maps, strict=True)]).unflatten(2, (4, -1))
+        sides = per_location([branch(level) for branch, level in zip(box_head, maps, strict=True)]).unflatten(
+            2, (4, -1)
+        )
         bins = torch.arange(sides.shape[-1], device=sides.device)
         distances = (sides.softmax(-1) * bins).sum(-1) if len(bins) > 1 else sides[..., 0]
         points, strides = grid(maps, self.strides)

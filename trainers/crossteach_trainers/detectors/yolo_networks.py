@@ -101,7 +101,9 @@ class UltralyticsBody(nn.Module):
             raise UserError(f"--weights is not a network that can be trained: {str(error)[:300]}") from error
         head = model.model[-1]
         if type(head).__name__ not in ("Detect", "v10Detect") or int(model.stride.max()) > 32:
-            raise UserError("--weights must be a YOLO box detector with strides up to 32 (no segment, pose, OBB or P6).")
+            raise UserError(
+                "--weights must be a YOLO box detector with strides up to 32 (no segment, pose, OBB or P6)."
+            )
         return cls(model), head
 
     def _run(self, images: Tensor) -> list[Tensor]:
@@ -139,7 +141,9 @@ def read_weights(weights: str, classes: int) -> tuple[dict[str, Any], Any, str |
     is_yaml = weights.endswith((".yaml", ".yml"))
     file = weights if is_yaml or weights.endswith(".pt") else f"{weights}.pt"
     if not is_yaml and not Path(file).is_file() and file not in GITHUB_ASSETS_NAMES:
-        raise UserError(f"--weights: {weights} is neither a file nor the name of an Ultralytics model, such as yolo11n.")
+        raise UserError(
+            f"--weights: {weights} is neither a file nor the name of an Ultralytics model, such as yolo11n."
+        )
     try:
         if is_yaml:
             network, trained, origin = {**yaml_model_load(file), "nc": classes}, None, None

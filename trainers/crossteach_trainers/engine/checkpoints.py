@@ -26,7 +26,9 @@ class Checkpoints:
     def save(self, step: int) -> Path:
         tensors = {f"method/{name}": tensor for name, tensor in self.method.state_dict().items()}
         for name, parameter in self.method.named_parameters():
-            tensors |= {f"optimizer/{name}/{key}": value for key, value in self.optimizer.state.get(parameter, {}).items()}
+            tensors |= {
+                f"optimizer/{name}/{key}": value for key, value in self.optimizer.state.get(parameter, {}).items()
+            }
         path = self.folder / f"{self.stage}-{step:08}.safetensors"
         write_tensors(path, "checkpoint", FORMAT, tensors, {"step": step, "scaler": self.scaler.state_dict()})
         earlier = sorted((file for file in self.folder.glob("*.safetensors") if file != path), key=_age)
@@ -63,7 +65,9 @@ class Checkpoints:
             parameter = self.method.get_parameter(name)
             # Fused optimizers need a parameter's moments in the parameter's own memory layout.
             self.optimizer.state[parameter] = {
-                key: torch.empty_like(parameter).copy_(value) if key != "step" else value.to(parameter.device, copy=True)
+                key: torch.empty_like(parameter).copy_(value)
+                if key != "step"
+                else value.to(parameter.device, copy=True)
                 for key, value in state.items()
             }
 

@@ -86,7 +86,9 @@ class Run:
                 method = SourceOnly(self._trainable(detector), self.config, self.config.burn_in, 0.0)
                 steps = self._steps(Purpose.BURN_IN, False)
                 yield from train_stage("burn_in", method, steps, self.runtime, self.out / CHECKPOINTS)
-                self._save(own, method.deployed, detect_all(method.deployed, self.validation["source_val"], self.runtime))
+                self._save(
+                    own, method.deployed, detect_all(method.deployed, self.validation["source_val"], self.runtime)
+                )
                 if shared is not None:
                     self._copy(own, shared)
         return self._trainable(load_model(own).detector)

@@ -12,7 +12,7 @@ from ..data.shards import ANY_CLASS
 from .inference import MOST_BOXES, Found
 
 
-def coco_box(xyxy: list[float]) -> dict[str, Any]:
+def _coco_box(xyxy: list[float]) -> dict[str, Any]:
     x1, y1, x2, y2 = xyxy
     return {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1)}
 
@@ -23,9 +23,9 @@ def coco_scores(found: Sequence[Found], data: Dataset, classes: Sequence[str]) -
     for image, boxes in enumerate(found):
         for xyxy, label, ignored in zip(*(part.tolist() for part in data.labels(image)), strict=True):
             for category in range(len(classes)) if label == ANY_CLASS else [label]:
-                truth.append({"image_id": image, "category_id": category, "iscrowd": int(ignored), **coco_box(xyxy)})
+                truth.append({"image_id": image, "category_id": category, "iscrowd": int(ignored), **_coco_box(xyxy)})
         for xyxy, label, score in zip(*(part.tolist() for part in boxes), strict=True):
-            detections.append({"image_id": image, "category_id": label, "score": score, **coco_box(xyxy)})
+            detections.append({"image_id": image, "category_id": label, "score": score, **_coco_box(xyxy)})
 
     def collection(annotations: list[dict[str, Any]]) -> COCO:
         return COCO(

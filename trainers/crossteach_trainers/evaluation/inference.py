@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from ..data.batches import load, on_device
+from ..data.dataset import Dataset
 from ..data.geometry import Size, canvas_around, fit, render
 from ..data.shards import Row
 from ..detectors.base import Detector
@@ -29,14 +30,16 @@ class Found(NamedTuple):
     scores: NDArray[np.float32]
 
 
-class Images(Protocol):
-    def sizes(self) -> NDArray[np.int64]: ...
-    def __getitem__(self, index: int) -> Row: ...
+class Rows(list[Row]):
+    """Images that are in memory, and not in shards."""
+
+    def sizes(self) -> NDArray[np.int64]:
+        return np.array([(row.width, row.height) for row in self], np.int64)
 
 
 @dataclass(frozen=True)
 class _Renderer:
-    data: Images
+    data: Dataset | Rows
     size: int
 
     def __getitem__(self, key: tuple[Size, list[int]]) -> View:
@@ -46,7 +49,7 @@ class _Renderer:
 
 @torch.no_grad()
 def detect_all(
-    detector: Detector, data: Images, runtime: Runtime, min_score: float = MIN_SCORE, limit: int = MOST_BOXES
+    detector: Detector, data: Dataset | Rows, runtime: Runtime, min_score: float = MIN_SCORE, limit: int = MOST_BOXES
 ) -> list[Found]:
     """Workers share the images, each image once, and all of them get the whole list."""
     size, sizes = detector.spec.size, data.sizes()
@@ -60,7 +63,9 @@ def detect_all(
 
     found = {}
     with runtime.autocast():  # held throughout, so that the weights are cast once
-        for (_, indices), view in zip(mine, load(_Renderer(data, size), mine, runtime.device, runtime.loaders), strict=True):
+        for (_, indices), view in zip(
+            mine, load(_Renderer(data, size), mine, runtime.device, runtime.loaders), strict=True
+        ):
             scales = np.tile(sizes[indices] / view.extent[:, 2:].numpy(), 2).astype(np.float32)
             view = on_device(view, runtime.device)
             boxes = detector.detect(detector.features(view.images), view.extent, min_score, limit)

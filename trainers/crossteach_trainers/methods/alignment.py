@@ -39,7 +39,9 @@ class Alignment(nn.Module):
             cells = on_picture.sum(1)
             logits = self._judge(self.image[level], features.backbone[level])
             image = (logits * on_picture).sum(1) / cells.clamp(min=1)
-            terms[f"image_{stride}"] = mean_over(cross_entropy(image, torch.full_like(image, domain)), cells > 0)  # Eq. 7
+            terms[f"image_{stride}"] = mean_over(
+                cross_entropy(image, torch.full_like(image, domain)), cells > 0
+            )  # Eq. 7
             if not self.config.instance:
                 continue
             maps = features.neck[level]
@@ -49,7 +51,9 @@ class Alignment(nn.Module):
             losses = cross_entropy(instance, torch.full_like(instance, domain))
             terms[f"instance_{stride}"] = mean_over(losses, on_picture)  # Eq. 9
             if self.config.consensus:  # Eq. 10
-                terms[f"consensus_{stride}"] = mean_over((instance.sigmoid() - image.sigmoid()[:, None]) ** 2, on_picture)
+                terms[f"consensus_{stride}"] = mean_over(
+                    (instance.sigmoid() - image.sigmoid()[:, None]) ** 2, on_picture
+                )
         return terms
 
     def _judge(self, discriminator: nn.Module, maps: Tensor) -> Tensor:

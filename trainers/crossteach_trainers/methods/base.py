@@ -80,7 +80,9 @@ class Method(nn.Module, ABC):
         if self.stage.batch_norm != "mixed":
             return self.student.features(source.images), self.student.features(target.images)
         both, cut = self.student.features(torch.cat([source.images, target.images])), len(source.images)
-        first, second = (Features(*([x[part] for x in maps] for maps in both)) for part in (slice(cut), slice(cut, None)))
+        first, second = (
+            Features(*([x[part] for x in maps] for maps in both)) for part in (slice(cut), slice(cut, None))
+        )
         return first, second
 
     def count_pseudo_labels(self, labels: Tensor, valid: Tensor) -> None:

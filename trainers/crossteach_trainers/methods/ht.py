@@ -39,5 +39,7 @@ class HarmoniousTeacher(Method):
             **named("source", self.student.loss(source, batch.source)),
             **named("target", {"uhl": uhl}, rise * ht.uhl_weight * self.student.class_gain),
             **named("target", {"class": classes}, rise * ht.target_weight * self.student.class_gain),
-            **named("target", self.student.distill_boxes(student, teacher, weight, on_picture), rise * ht.target_weight),
+            **named(
+                "target", self.student.distill_boxes(student, teacher, weight, on_picture), rise * ht.target_weight
+            ),
         }

@@ -95,7 +95,9 @@ def suppress(found: Boxes, iou_threshold: float, limit: int) -> Boxes:
     groups = found.labels * together + torch.arange(images, device=found.labels.device)[:, None] % together
     apart = (found.xyxy.double() + groups[..., None] * 2.0**16).view(-1, together * slots, 4)
     kept = torch.zeros_like(found.valid).view(-1, together * slots)
-    for boxes, scores, valid, keep in zip(apart, found.scores.view_as(kept), found.valid.view_as(kept), kept, strict=True):
+    for boxes, scores, valid, keep in zip(
+        apart, found.scores.view_as(kept), found.valid.view_as(kept), kept, strict=True
+    ):
         live = valid.nonzero()[:, 0]
         keep[live[nms(boxes[live], scores[live].double(), iou_threshold)]] = True
     best, order = torch.where(kept.view(images, slots), found.scores, -1).topk(min(limit, slots))

@@ -1,0 +1,129 @@
+"""Getting a Ray cluster: the one at RAY_ADDRESS, or a private one that keeps to this machine."""
+
+import logging
+import os
+import secrets
+import site
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from crossteach_trainers.errors import UserError
+
+from .machine import cores
+
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+OBJECT_STORE_BYTES = 256 << 20  # images never pass through it
+
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "",  # or Ray reports that its reports are off
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+}
+_PRIVATE = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this binds Ray to loopback
+    "GLOO_SOCKET_IFNAME": LOOPBACK,
+    "NCCL_SOCKET_IFNAME": LOOPBACK,
+    "RAY_AUTH_MODE": "token",
+    "RAY_worker_niceness": "0",
+}
+
+
+def is_external() -> bool:
+    return os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def gpus() -> int:
+    """How many a run could have."""
+    if is_external():
+        with connected(1):
+            import ray
+
+            return int(ray.cluster_resources().get("GPU", 0))
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+@contextmanager
+def connected(least_cpus: int) -> Iterator[Path | None]:
+    """Yields a scratch folder that every worker sees if the cluster is private, and otherwise None."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():  # the caller's own connection
+        yield None
+        return
+    with environment(_QUIET), _attached() if is_external() else _private(least_cpus) as scratch:
+        yield scratch
+
+
+@contextmanager
+def _attached() -> Iterator[None]:
+    import ray
+
+    try:
+        ray.init(logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, ValueError) as error:
+        raise UserError(f"No Ray cluster answers at RAY_ADDRESS={os.environ['RAY_ADDRESS']}: {error}") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+# One for the process: Ray reads its token once.
+_TOKEN = secrets.token_hex(32)
+
+
+@contextmanager
+def _private(least_cpus: int) -> Iterator[Path]:
+    # Ray's sockets live in the folder, and a socket's path holds about 100 bytes.
+    short = "/tmp" if len(tempfile.gettempdir()) > 20 else None
+    with (
+        tempfile.TemporaryDirectory(prefix="ct", dir=short, ignore_cleanup_errors=True) as folder,
+        environment({**_PRIVATE, "RAY_AUTH_TOKEN": _TOKEN}),
+    ):
+        import ray
+
+        # Unless its home has this file, a Ray head probes the cloud providers' metadata addresses.
+        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+        ours, home = psutil.Process(), str(Path.home())
+        earlier = set(ours.children(recursive=True))
+        try:
+            with environment({"HOME": folder, "PYTHONUSERBASE": site.getuserbase()}):
+                ray.init(
+                    "local",
+                    num_cpus=max(cores(), least_cpus),
+                    object_store_memory=OBJECT_STORE_BYTES,
+                    include_dashboard=False,
+                    logging_level=logging.ERROR,
+                    log_to_driver=False,
+                    runtime_env={"env_vars": {"HOME": home}},
+                    _temp_dir=folder,
+                    _node_ip_address="127.0.0.1",
+                )
+            yield Path(folder)
+        finally:
+            started = set(ours.children(recursive=True)) - earlier
+            ray.shutdown()
+            for process in started:  # a worker in the middle of a step would go on writing checkpoints
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()

@@ -1,0 +1,176 @@
+"""From YAML files, options and KEY=VALUE words to one checked experiment.
+
+Settings travel as flat dictionaries with dotted keys, and a later layer replaces an earlier one key by key.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import Field, dataclass, fields, is_dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from crossteach_trainers.config import Config, setting
+from crossteach_trainers.detectors import DETECTORS
+from crossteach_trainers.errors import UserError, suggest
+from crossteach_trainers.methods import METHODS
+
+from .importers.spec import ClassMap, DataSpec, class_map_setting
+from .machine import absolute
+from .reading import parse_yaml, read_yaml
+
+RECIPES = Path(__file__).parent / "recipes"
+DATASETS = ("source", "source_val", "target", "target_val")
+Settings = dict[str, Any]
+_CLASS_KEY = re.compile(rf"((?:(?:{'|'.join(DATASETS)})\.)?classes)\.(.+)", re.S)  # a class's name may hold dots
+
+
+@dataclass(frozen=True)
+class Experiment(Config):
+    __pydantic_config__ = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    source: DataSpec | None = setting(None, "Labelled images to learn from.")
+    source_val: DataSpec | None = setting(None, "Unset: the source's own validation split, or a held-out tenth.")
+    target: DataSpec | None = setting(None, "Images to adapt to. Only `oracle` reads their labels.")
+    target_val: DataSpec | None = setting(None, "Labelled target images, for scores only.")
+    classes: ClassMap = class_map_setting("A class map for every dataset.")
+    out: str | None = setting(None, "The run's folder.")
+
+    @property
+    def config(self) -> Config:
+        return Config(**{item.name: getattr(self, item.name) for item in fields(Config)})
+
+
+def _leaves(section: Any, prefix: str = "") -> Iterator[tuple[str, Field[Any]]]:
+    for item in fields(section):
+        inner = next((kind for kind in (item.type, *get_args(item.type)) if is_dataclass(kind)), None)
+        yield from _leaves(inner, f"{prefix}{item.name}.") if inner else [(prefix + item.name, item)]
+
+
+@cache
+def known_keys() -> dict[str, Field[Any]]:
+    return dict(_leaves(Experiment))
+
+
+def flatten(nested: Mapping[Any, Any], prefix: str = "") -> Settings:
+    flat: Settings = {}
+    for name, value in nested.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{key}.")
+        elif value is not None or key not in _sections():  # an empty section says nothing
+            flat[f"{key}.path" if key in DATASETS else key] = value
+    return flat
+
+
+@cache
+def _sections() -> set[str]:
+    class_maps = {key for key, item in known_keys().items() if item.type == ClassMap}
+    return class_maps | {key.partition(".")[0] for key in known_keys() if "." in key}
+
+
+def anchored(settings: Settings, folder: Path | None = None) -> Settings:
+    """With absolute paths. A relative one is taken from `folder` or, if only that exists, from the working directory."""
+    settings = dict(settings)
+    for key in (*(f"{name}.path" for name in DATASETS), "out", "model.weights"):
+        if isinstance(given := settings.get(key), str | Path) and given != "":
+            near, here = absolute(given, folder), absolute(given)
+            path = here if key != "out" and here.exists() and not near.exists() else near
+            is_model_name = key == "model.weights" and not path.is_file() and Path(given).name == given
+            settings[key] = str(given if is_model_name else path)
+    return settings
+
+
+def from_file(path: Path) -> Settings:
+    return anchored(flatten(read_yaml(path)), path.parent)
+
+
+def from_words(words: Iterable[str]) -> Settings:
+    """KEY=VALUE words. A value is text, `null`, or a YAML list or map in brackets."""
+    settings = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not equals:
+            raise UserError(
+                f"{word!r} is not KEY=VALUE, such as adapt.steps=2000. An experiment's YAML file comes first."
+            )
+        settings[key.strip()] = parse_yaml(value, word) if value in ("", "null") or value[0] in "[{" else value
+    return settings
+
+
+def build(*layers: Settings) -> Experiment:
+    flat = {key: value for layer in layers for key, value in layer.items()}
+    if flat.get("model.weights") is not None:
+        flat.setdefault("detector", "yolo")
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        of_class = _CLASS_KEY.fullmatch(key)
+        *sections, name = [*of_class[1].split("."), of_class[2]] if of_class else _checked(key).split(".")
+        place = nested
+        for section in sections:
+            place = place.setdefault(section, {})
+        place[name] = value if of_class else _as_typed(value, known_keys()[key])
+    try:
+        experiment = TypeAdapter(Experiment).validate_python(nested)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        if first["type"] == "missing" and key.endswith(".path"):
+            raise UserError(f"{key[:-5]} has settings but no path. Give --{key[:-5].replace('_', '-')}.") from error
+        raise UserError(f"{key} cannot be {first['input']!r}: {first['msg'][0].lower()}{first['msg'][1:]}.") from error
+    _check(experiment)
+    return experiment
+
+
+def _checked(key: str) -> str:
+    if key in _sections():
+        raise UserError(f"{key} is a section, and takes `key: value` lines or dotted keys, not a value.")
+    if key not in known_keys():
+        same_end = [known for known in known_keys() if known.endswith(f".{key}")]
+        hint = f" Did you mean {' or '.join(map(repr, same_end))}?" if same_end else suggest(key, known_keys())
+        raise UserError(f"Unknown key {key!r}.{hint}")
+    return key
+
+
+def _as_typed(value: Any, item: Field[Any]) -> Any:
+    """Whole numbers as people write them, such as 1e4, which pydantic would refuse."""
+    if int in (item.type, *get_args(item.type)) and re.fullmatch(r"\d+\.?\d*[eE]\+?\d\d?", str(value)):
+        return float(value)
+    return value
+
+
+def _check(experiment: Experiment) -> None:
+    for kind, name, known in (("method", experiment.method, METHODS), ("detector", experiment.detector, DETECTORS)):
+        if name not in known:
+            raise UserError(f"Unknown {kind} {name!r}. There are: {', '.join(known)}.{suggest(name, known)}")
+    if experiment.run.workers > experiment.data.batch:
+        raise UserError(
+            f"{experiment.run.workers} workers cannot share a batch of {experiment.data.batch}. Raise data.batch."
+        )
+    if min(experiment.data.zoom) < 0.1 or max(experiment.data.zoom) > 10:
+        raise UserError("data.zoom must lie between 0.1 and 10.")
+    if not all(0 <= chance <= 1 for chance in experiment.strong.erase):
+        raise UserError("strong.erase is a list of chances, each from 0 to 1.")
+    for name in DATASETS:
+        if (spec := getattr(experiment, name)) is not None:
+            check_exists(spec.path, f"--{name.replace('_', '-')}")
+
+
+def check_exists(path: str | Path, what: str) -> None:
+    path = Path(path)
+    if not path.is_absolute() or not path.exists():
+        siblings = [sibling.name for sibling in path.parent.iterdir()] if path.parent.is_dir() else []
+        raise UserError(f"{what}: {path} does not exist.{suggest(path.name, siblings)}")
+
+
+def data_spec(data: str | Path, **options: Any) -> DataSpec:
+    """The dataset of a command that takes just one."""
+    path = absolute(data)
+    check_exists(path, "The dataset")
+    try:
+        return TypeAdapter(DataSpec).validate_python({**options, "path": str(path)})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UserError(f"{first['loc'][0]} cannot be {first['input']!r}: {first['msg'].lower()}.") from error

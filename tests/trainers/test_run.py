@@ -1,0 +1,189 @@
+"""Whole runs in one process: what they report, and that they repeat, resume and fail as they should."""
+
+import gc
+import math
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import psutil
+import pytest
+import torch
+
+import tiny
+from crossteach_trainers.data.dataset import Dataset
+from crossteach_trainers.detectors.store import load_model
+from crossteach_trainers.engine.events import Notice, Progress, Saved, Scored
+from crossteach_trainers.engine.loop import train_stage
+from crossteach_trainers.engine.run import Run
+from crossteach_trainers.errors import TrainingError
+from crossteach_trainers.tensor_files import read_tensors
+
+
+def finish(job):
+    events = list(Run(job).events())
+    return events, load_model(Run(job).out / "model.safetensors").detector.state_dict()
+
+
+def of(kind, events):
+    return [event for event in events if isinstance(event, kind)]
+
+
+def curves(events):
+    return {e.step: (e.metrics["loss/total"], e.class_metrics) for e in of(Progress, events)}
+
+
+@pytest.mark.parametrize(("method", "rows"), [("vt", [4, 4, 8]), ("oracle", [4, 4, 8]), ("source-only", [4, 8, 8])])
+def test_a_run_scores_target_statistics_on_its_last_source_weights(method, rows, data, tmp_path):
+    events, _ = finish(tiny.job(data, tmp_path, {"method": method}))
+    assert [(e.row, e.step) for e in of(Scored, events)] == list(
+        zip(["burn_in", "target_bn", "final"], rows, strict=True)
+    )
+    assert all(set(e.scores) == {"source_val", "target_val"} for e in of(Scored, events))
+    assert [path.name for path in sorted((tmp_path / "checkpoints").iterdir())] == [
+        "adapt-00000002.safetensors",
+        "adapt-00000004.safetensors",
+    ]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"method": "vt", "detector": "yolo", "vt.alpha": 0.9},
+        {"method": "ht", "run.precision": "bf16", "optimizer.name": "sgd"},
+    ],
+    ids=["vt", "ht"],
+)
+def test_stopped_and_resumed_is_uninterrupted_bit_for_bit(changes, data, tmp_path):
+    whole, weights = finish(tiny.job(data, tmp_path / "whole", changes))
+    job, seen = tiny.job(data, tmp_path / "parts", changes), []
+    for stop in (2, 4, 6):  # within burn-in, at its end, and within adaptation
+        for event in Run(job).events():
+            seen.append(event)
+            if isinstance(event, Saved) and event.step == stop:
+                break
+    rest, resumed = finish(job)
+    assert tiny.same(weights, resumed)
+    assert [event.step for event in of(Progress, seen + rest)] == [2, 4, 6, 8]
+    assert curves(seen + rest) == curves(whole)
+
+
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(data, tmp_path):
+    _, weights = finish(job := tiny.job(data, tmp_path))
+    newest = tmp_path / "checkpoints" / "adapt-00000004.safetensors"
+    newest.write_bytes(newest.read_bytes()[:5000])
+    events, again = finish(job)
+    assert [event.step for event in of(Progress, events)] == [8]
+    assert tiny.same(weights, again)
+
+
+def test_the_seed_alone_decides_the_weights(data, tmp_path):
+    first, second, other = (
+        finish(tiny.job(data, tmp_path / str(i), {"seed": seed}))[1] for i, seed in enumerate((1, 1, 2))
+    )
+    assert tiny.same(first, second)
+    assert not tiny.same(first, other)
+
+
+def test_target_validation_labels_change_nothing_but_scores(data, tmp_path):
+    rows = [Dataset(data["target_val"])[i] for i in range(5)]
+    scrambled = tiny.shards(
+        tmp_path / "scrambled", [row._replace(labels=1 - row.labels, boxes=row.boxes / 2) for row in rows]
+    )
+    changes = {"method": "vt", "vt.initial_threshold": None, "run.evaluate_every": 2}
+    refs = (data["target_val"], scrambled, None)
+    first, *others = (
+        finish(tiny.job(data, tmp_path / str(i), changes, target_val=ref))[1] for i, ref in enumerate(refs)
+    )
+    assert all(tiny.same(first, other) for other in others)
+
+
+def test_burn_in_is_shared_until_something_it_depends_on_changes(data, tmp_path):
+    def burns_in(name, changes, **refs):
+        events, _ = finish(tiny.job(data, tmp_path / name, changes, tmp_path / "cache", **refs))
+        return any(event.stage == "burn_in" for event in of(Progress, events))
+
+    assert burns_in("first", {})
+    assert not burns_in("shared", {"method": "vt", "adapt.lr": 0.1}, target=replace(data["source_val"], labels=None))
+    assert burns_in("other-rate", {"burn_in.lr": 0.1})
+    assert burns_in("other-data", {}, source=data["target"])
+    _, cached = finish(tiny.job(data, tmp_path / "cached", {}, tmp_path / "cache"))
+    assert tiny.same(cached, load_model(tmp_path / "first" / "model.safetensors").detector.state_dict())
+
+
+def test_adaptation_starts_both_networks_from_the_burn_in(data, tmp_path):
+    changes = {"adapt.steps": 1, "adapt.lr": 1e-30, "adapt.batch_norm": "frozen"}
+    finish(tiny.job(data, tmp_path, changes))
+    tensors, _ = read_tensors(tmp_path / "checkpoints" / "adapt-00000001.safetensors", "checkpoint", 1)
+    for name, value in load_model(tmp_path / "burn_in.safetensors").detector.state_dict().items():
+        assert torch.equal(tensors[f"method/teacher.{name}"], value)
+        assert torch.equal(tensors[f"method/student.{name}"], value)
+
+
+def poisoned(method, steps):
+    """Make the source class term NaN at these steps."""
+
+    def poison(module, inputs, terms):
+        if round(inputs[1] * method.stage.steps) in steps:
+            terms["source/class"] = terms["source/class"]._replace(total=terms["source/class"].total * math.nan)
+
+    method.register_forward_hook(poison)
+    return method
+
+
+def test_one_bad_step_is_skipped_and_several_stop_the_run(data, tmp_path):
+    method, events = poisoned(tiny.method({"adapt.steps": 20}), {2, *range(5, 20)}), []
+    with pytest.raises(TrainingError, match="adapt step 9: source/class"):
+        events.extend(train_stage("adapt", method, tiny.steps(data, method.config), tiny.CPU, tmp_path))
+    assert of(Notice, events)[0].text.startswith("Skipped adapt step 2")
+    tensors, _ = read_tensors(max(tmp_path.iterdir()), "checkpoint", 1)
+    assert all(tensor.isfinite().all() for tensor in tensors.values())
+
+
+def test_a_starved_run_says_so_while_it_runs(data, tmp_path):
+    method = tiny.method({"method": "vt", "vt.initial_threshold": 1.0, "adapt.steps": 999, "run.checkpoint_every": 999})
+    for event in train_stage("adapt", method, tiny.steps(data, method.config), tiny.CPU, tmp_path):
+        if isinstance(event, Notice):
+            break
+        progress = event
+    assert "No pseudo-labels" in event.text
+    assert (progress.step, progress.class_metrics["pseudo_labels"]) == (30, [0, 0])
+
+
+def test_default_thresholds_feed_a_barely_trained_detector(data, tmp_path):
+    changes = {
+        "method": "vt",
+        "detector": "yolo",
+        "vt.initial_threshold": None,
+        "burn_in.steps": 30,
+        "run.checkpoint_every": 99,
+    }
+    events, _ = finish(tiny.job(data, tmp_path, changes))
+    last = of(Progress, events)[-1]
+    assert max(last.class_metrics["threshold"]) < 0.5
+    assert last.metrics["pseudo_labels_per_image"] > 0
+
+
+def test_memory_levels_off(data, tmp_path):
+    method = tiny.method({"method": "vt", "adapt.steps": 90, "run.log_every": 30, "run.checkpoint_every": 30})
+    tensors, resident = [], []
+    for event in train_stage("adapt", method, tiny.steps(data, method.config), tiny.CPU, tmp_path):
+        if isinstance(event, Saved):
+            gc.collect()
+            tensors.append(sum(type(thing) is torch.Tensor for thing in gc.get_objects()))
+            resident.append(psutil.Process().memory_info().rss)
+    assert np.ptp(tensors) == 0
+    assert resident[2] - resident[1] < 20 << 20
+
+
+def test_the_trainers_import_neither_the_platform_nor_ray_nor_mlflow():
+    script = """
+import importlib, pkgutil, sys, crossteach_trainers as package
+names = [module.name for module in pkgutil.walk_packages(package.__path__, "crossteach_trainers.")]
+[importlib.import_module(name) for name in names if "yolo" not in name]
+assert "ultralytics" not in sys.modules
+[importlib.import_module(name) for name in names]
+print(len(names) > 30, sorted({"crossteach", "ray", "mlflow"} & set(sys.modules)))
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "True []\n"
