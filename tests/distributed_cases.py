@@ -39,8 +39,8 @@ def gradients(data, name, detector):
 
 def one_worker_has_nothing(data, detector):
     method = tiny.method({"method": "vt", "detector": detector})
-    if collectives.rank() == 1:
-        method.caps.min_score = 1.0
+    method.caps.thresholds.zero_()
+    method.caps.min_score = 1.0 if collectives.rank() == 1 else 0.0
     stepper = Stepper(method, tiny.CPU)
     for step, batch in my_batches(data, method, 3):
         boxes = batch.source.boxes.where(torch.tensor(collectives.rank() != 1))

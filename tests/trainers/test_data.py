@@ -78,8 +78,9 @@ def test_boxes_stay_on_their_objects(seed):
     row = tiny.row(image, [[30, 20, 70, 80]], [1])
     view = render([row], [draw_placement(row, (96, 64), DataConfig(size=96), np.random.default_rng(seed))], (96, 64))
     ys, xs = torch.nonzero(view.images[0, 0] > 160, as_tuple=True)
+    drawn = torch.stack([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]).tolist()
     assert view.boxes.valid.sum() == 1
-    assert view.boxes.xyxy[0, 0].tolist() == pytest.approx([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], abs=1.01)
+    assert view.boxes.xyxy[0, 0].tolist() == pytest.approx(drawn, abs=1.01)
 
 
 def test_a_box_mostly_off_the_canvas_is_ignored_not_background():
@@ -112,7 +113,7 @@ def test_the_strong_view_does_what_is_drawn_and_per_image():
     torch.testing.assert_close(distorted(images), images)
     grey = 0.299 * images[:, 0] + 0.587 * images[:, 1] + 0.114 * images[:, 2]
     torch.testing.assert_close(distorted(images, grey=1), grey[:, None].expand_as(images))
-    assert distorted(images, blur=1).std() < 0.8 * images.std()
+    assert distorted(images, blur=1).std((1, 2, 3)).min() < 0.5 * images.std()
     erased = (distorted(images, erase=(1.0,)) - images).abs().amax(1) > 1e-4
     assert ((erased.float().mean((1, 2)) > 0.01) & (erased.float().mean((1, 2)) < 0.13)).all()
     for setting in ({"jitter": 1}, {"blur": 1}, {"erase": (1.0,)}):

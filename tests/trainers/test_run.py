@@ -156,7 +156,8 @@ def test_default_thresholds_feed_a_barely_trained_detector(data, tmp_path):
         "method": "vt",
         "detector": "yolo",
         "vt.initial_threshold": None,
-        "burn_in.steps": 30,
+        "burn_in.steps": 60,
+        "burn_in.lr": 5e-3,
         "run.checkpoint_every": 99,
     }
     events, _ = finish(tiny.job(data, tmp_path, changes))

@@ -24,6 +24,7 @@ class ModelConfig:
     pretrained: bool = setting(True, "Start the backbone from its published weights.")
     weights: str | None = setting(None, "`yolo` only: an Ultralytics model's name, its `.yaml` or a `.pt` file.")
     width: int = setting(64, "Channels of the neck and head on a timm backbone.", ge=16, multiple_of=16)
+    standardize: bool = setting(True, "On a timm backbone, bring each image to one brightness and contrast.")
     freeze_stride: int = setting(4, "Pretrained layers up to this stride do not learn. 0 trains them all.", ge=0, le=32)
 
 

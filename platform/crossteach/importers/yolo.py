@@ -7,7 +7,7 @@ from typing import Any
 
 from crossteach_trainers.errors import UserError
 
-from ..reading import MOST_LABEL_BYTES, read_lines, read_text, read_yaml
+from ..reading import MOST_LABEL_BYTES, MOST_YAML_BYTES, read_lines, read_text, read_yaml
 from .classes import fold
 from .locate import Locator, tails
 from .records import Box, Listing, Record, Splits, check_count, numbers
@@ -18,7 +18,11 @@ SLACK = 0.5  # how far a value may lie outside 0 to 1 and still be a share of th
 
 
 def _yaml_files(folder: Path, tree: Tree) -> list[Path]:
-    files = [file for file in tree.files(folder, ".yaml", ".yml") if re.search(r"^\W*names\W*:", read_text(file), re.M)]
+    files = [
+        file
+        for file in tree.files(folder, ".yaml", ".yml")
+        if re.search(r"^\W*names\W*:", read_text(file, MOST_YAML_BYTES), re.M)
+    ]
     return [file for file in files if file.stem in ("data", "dataset")] or files
 
 

@@ -22,7 +22,7 @@ class Distortion(NamedTuple):
     colour: Tensor  # [3, 3]: brightness, contrast, saturation, hue and grey as one matrix
     lift: Tensor  # []: how much of the image's mean a change of contrast adds back
     kernel: Tensor  # [taps]
-    erased: Tensor  # [rectangles, 7]: x1, y1, x2, y2 and a colour
+    erased: Tensor  # [rectangles, 4]
 
 
 def draw_distortion(config: StrongConfig, canvas: Size, random: np.random.Generator) -> Distortion:
@@ -40,14 +40,14 @@ def draw_distortion(config: StrongConfig, canvas: Size, random: np.random.Genera
     kernel = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
     kernel[kernel < 1e-6] = 0  # denormal numbers are slow on a CPU
 
-    erased = np.zeros((len(config.erase), 7))
+    erased = np.zeros((len(config.erase), 4))
     for rectangle, chance in zip(erased, config.erase, strict=True):
         if random.random() < chance:
             area = random.uniform(0.02, config.erase_area) * canvas[0] * canvas[1]
             aspect = math.exp(random.uniform(-1.2, 1.2))
             sides = np.minimum(np.sqrt([area * aspect, area / aspect]), canvas)
             corner = random.random(2) * (canvas - sides)
-            rectangle[:] = [*corner, *(corner + sides), *random.uniform(0.25, 0.75, 3)]
+            rectangle[:] = [*corner, *(corner + sides)]
     parts = colour, brightness * (1 - contrast), kernel / kernel.sum(), erased
     return Distortion(*(torch.tensor(part, dtype=torch.float32) for part in parts))
 
@@ -65,7 +65,9 @@ def distort(images: Tensor, by: Distortion) -> Tensor:
     images = F.conv2d(planes, kernels[:, None, :, None], groups=3 * count).view(count, 3, height, width)
 
     xs, ys = torch.arange(width, device=images.device), torch.arange(height, device=images.device)[:, None]
+    # A fill unlike the image would give the student other BatchNorm statistics than the teacher has.
+    fill = images.mean((2, 3), keepdim=True)
     for rectangle in by.erased[..., None, None].unbind(1):
-        x1, y1, x2, y2, colour = rectangle.split((1, 1, 1, 1, 3), 1)
-        images = images.lerp_(colour, (((xs >= x1) & (xs < x2)) & ((ys >= y1) & (ys < y2))).float())
+        x1, y1, x2, y2 = rectangle.split(1, 1)
+        images = images.lerp_(fill, (((xs >= x1) & (xs < x2)) & ((ys >= y1) & (ys < y2))).float())
     return images.contiguous(memory_format=torch.channels_last)

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -79,4 +80,14 @@ def _data_parallel(method: Method) -> nn.Module:
     # Methods keep their own buffers in step. The switch has another name from torch 2.14.
     known = inspect.signature(DistributedDataParallel).parameters
     switch: dict[str, Any] = {"forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers": False}
-    return DistributedDataParallel(method, gradient_as_bucket_view=True, **switch)
+    wrapped = DistributedDataParallel(method, gradient_as_bucket_view=True, **switch)
+    if collectives.workers() > 2 and wrapped.device_type == "cpu":
+        wrapped.register_comm_hook(None, _mean_in_any_order)
+    return wrapped
+
+
+def _mean_in_any_order(_: object, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+    """DDP reorders its sums after a process's first step. In fp64 the order does not show, so a resume is exact."""
+    wide = bucket.buffer().double()
+    summed: torch.futures.Future[Any] = dist.all_reduce(wide, async_op=True).get_future()
+    return summed.then(lambda _: bucket.buffer().copy_(wide / collectives.workers()))

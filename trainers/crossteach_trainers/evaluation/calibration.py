@@ -11,7 +11,7 @@ from ..ops.boxes import iou
 from .inference import Found
 
 MATCH_IOU = 0.5
-UNCALIBRATED = 0.5  # for a detector that finds nothing right
+UNCALIBRATED = 0.5  # for a detector that finds nothing right, and whose boxes are not worth learning from
 
 
 def best_threshold(found: Sequence[Found], data: Dataset, recall_weight: float = 1.0) -> float:
