@@ -8,6 +8,7 @@ import torch.distributed as dist
 
 import tiny
 from crossteach_trainers.data.dataset import Dataset
+from crossteach_trainers.detectors import DETECTORS
 from crossteach_trainers.detectors.store import load_model
 from crossteach_trainers.engine import collectives
 from crossteach_trainers.engine.events import Progress
@@ -16,6 +17,7 @@ from crossteach_trainers.engine.step import Stepper
 from crossteach_trainers.evaluation.inference import detect_all
 
 PAIRS = [(method, detector) for method in ("vt", "ht") for detector in ("fcos", "yolo")]
+PAIRS += [("aldi", "yolov5"), ("at", "faster-rcnn")]
 
 
 def my_batches(data, method, count):
@@ -26,6 +28,7 @@ def my_batches(data, method, count):
 def gradients(data, name, detector):
     """A batch of 5, so that the workers' shares are uneven."""
     changes = {"adapt.batch_norm": "frozen", "data.batch": 5, "optimizer.name": "sgd", "vt.alpha": 0.99}
+    changes["run.accumulate"] = 2 if name == "aldi" else 1
     method = tiny.method({"method": name, "detector": detector, **changes})
     stepper, seen = Stepper(method, tiny.CPU), []
     stepper.optimizer.register_step_pre_hook(
@@ -38,9 +41,9 @@ def gradients(data, name, detector):
 
 
 def one_worker_has_nothing(data, detector):
-    method = tiny.method({"method": "vt", "detector": detector})
-    method.caps.thresholds.zero_()
-    method.caps.min_score = 1.0 if collectives.rank() == 1 else 0.0
+    method = tiny.method({"method": "vt", "detector": detector, "vt.alpha": 1})
+    method.rule.thresholds.zero_()
+    method.rule.min_score = 1.0 if collectives.rank() == 1 else 0.0
     stepper = Stepper(method, tiny.CPU)
     for step, batch in my_batches(data, method, 3):
         boxes = batch.source.boxes.where(torch.tensor(collectives.rank() != 1))
@@ -82,7 +85,7 @@ def work(rank, workers, data, folder):
     cases = {"resumed": resumed_run(data, Path(folder))}
     if workers == 2:
         cases |= all_cases(data)
-        cases |= {detector: one_worker_has_nothing(data, detector) for detector in ("fcos", "yolo")}
+        cases |= {detector: one_worker_has_nothing(data, detector) for detector in DETECTORS}
         cases["nan"] = one_worker_meets_nan(data)
     torch.save(cases, f"{folder}/{rank}.pt")
     dist.destroy_process_group()

@@ -2,7 +2,9 @@
 
 import hashlib
 import io
+import tempfile
 from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -29,7 +31,10 @@ TINY = {
     "burn_in.steps": 4,
     "adapt.steps": 4,
     "adapt.ema": 0.5,
-    "vt.initial_threshold": 0.001,
+    "pseudo.threshold": 0.0001,
+    "rcnn.anchors": [16, 24, 32],
+    "rcnn.proposals": 16,
+    "rcnn.hidden": 32,
     "run.device": "cpu",
     "run.precision": "fp32",
     "run.threads": 1,
@@ -84,16 +89,21 @@ def job(data, out, changes=(), cache=None, **refs):
     return Job(settings, CLASSES, **parts, out=str(out), cache=cache and str(cache))
 
 
-def method(changes=()):
-    settings = config(changes)
-    detector = initial_detector(settings, CLASSES)
+def detector(changes=(), classes=CLASSES):
+    with tempfile.TemporaryDirectory() as folder:
+        return initial_detector(config(changes), tuple(classes), Dataset(shards(Path(folder), scenes(6, 0))))
+
+
+def method(changes=(), classes=CLASSES):
+    settings, start = config(changes), detector(changes, classes)
     torch.manual_seed(0)
-    return method_class(settings.method)(detector, settings, settings.adapt, 0.5)
+    return method_class(settings.method)(start, settings, settings.adapt, 0.5)
 
 
 def steps(data, settings, rank=0, workers=1):
-    source = Stream(Dataset(data["source"]), settings, (64, 64), Purpose.SOURCE)
-    return Steps(source, Stream(Dataset(data["target"]), settings, (64, 64), Purpose.TARGET), rank, workers)
+    parts = ("source", Purpose.SOURCE), ("target", Purpose.TARGET)
+    streams = (Stream(Dataset(data[name]), settings, (64, 64), purpose, settings.strong) for name, purpose in parts)
+    return Steps(*streams, rank, workers)
 
 
 def batch(data, settings, step=0, device=CPU.device):

@@ -9,19 +9,21 @@ from typing import TYPE_CHECKING, Any
 from crossteach_trainers.errors import TrainingError, UserError
 
 if TYPE_CHECKING:
+    from .cookbook import recipes
     from .experiment import train
     from .inference import evaluate, predict
     from .preparation import prepare
     from .showcase import demo
     from .tracking import ui
 
-__all__ = ["TrainingError", "UserError", "demo", "evaluate", "predict", "prepare", "train", "ui"]
+__all__ = ["TrainingError", "UserError", "demo", "evaluate", "predict", "prepare", "recipes", "train", "ui"]
 
 _HOMES = {
     "demo": "showcase",
     "evaluate": "inference",
     "predict": "inference",
     "prepare": "preparation",
+    "recipes": "cookbook",
     "train": "experiment",
     "ui": "tracking",
 }

@@ -68,6 +68,9 @@ def train(
             metavar="[EXPERIMENT.yaml] [KEY=VALUE]...", help="Settings, such as adapt.steps=2000 or data.size=320."
         ),
     ] = None,
+    recipe: Annotated[
+        str | None, Option(metavar="NAME", help="A paper's experiment: see `crossteach recipes`.")
+    ] = None,
     source: Annotated[Path | None, Option(metavar="DATA", help=f"Labelled images: {_DATA}.")] = None,
     target: Annotated[
         Path | None, Option(metavar="DATA", help="Images of the new domain. No labels are needed.")
@@ -79,9 +82,9 @@ def train(
         Path | None, Option(metavar="DATA", help="Default: the source's own, or a held-out tenth.")
     ] = None,
     target_val: Annotated[Path | None, Option(metavar="DATA", help="Labelled target images, for scores only.")] = None,
-    method: Annotated[str | None, Option(help=f"{', '.join(METHODS)}. Default: ht.")] = None,
+    method: Annotated[str | None, Option(help=f"{', '.join(METHODS)}, or module:Class. Default: ht.")] = None,
     detector: Annotated[
-        str | None, Option(help=f"{', '.join(DETECTORS)}. Default: fcos, or yolo with --weights.")
+        str | None, Option(help=f"{', '.join(DETECTORS)}, or module:Class. Default: fcos, or yolo with --weights.")
     ] = None,
     weights: Annotated[str | None, Option(help="An Ultralytics model's name, its .yaml, or a .pt file.")] = None,
     workers: Annotated[int | None, Option(help="Data-parallel workers: one for each GPU. Default: 1.")] = None,
@@ -94,6 +97,7 @@ def train(
     is_file = bool(words) and ("=" not in words[0] or Path(words[0]).is_file())
     result = crossteach.train(
         words[0] if is_file else None,
+        recipe=recipe,
         source=source,
         target=target,
         out=out,
@@ -135,6 +139,7 @@ def evaluate(
     model: Model,
     data: Data,
     as_json: Json = False,
+    rule: Annotated[str, Option(help="How AP is computed: coco, voc07, voc or yolov5.")] = "coco",
     format: Format = None,
     split: Split = None,
     classes: Classes = None,
@@ -144,7 +149,7 @@ def evaluate(
     skip_broken: SkipBroken = False,
 ) -> None:
     """Score a model on labelled images."""
-    scores = crossteach.evaluate(model, data, **_dataset_options(context))
+    scores = crossteach.evaluate(model, data, rule, **_dataset_options(context))
     print(json.dumps(scores, indent=2)) if as_json else summaries.show_scores(scores)
 
 
@@ -167,6 +172,17 @@ def predict(
         f"{len(coco['annotations']):,} boxes above {coco['info']['min_score']:.2f} in {len(coco['images']):,} images"
     )
     say(f"Wrote {counts} to {out}", stdout)
+
+
+@app.command()
+def recipes(name: Annotated[str | None, Argument(metavar="[NAME[:VARIANT]]")] = None) -> None:
+    """List the papers' experiments, or print one as YAML that `train` accepts."""
+    found = crossteach.recipes(name)
+    if name is None:
+        summaries.show_recipes(found)
+    for key, value in found.items() if name else ():
+        text = f"[{', '.join(value)}]" if isinstance(value, list) else value
+        print(f"{key}: {'null' if text is None else text}")
 
 
 @app.command()

@@ -6,9 +6,10 @@ import secrets
 import site
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -66,21 +67,25 @@ def gpus() -> int:
 
 
 @contextmanager
-def connected(least_cpus: int) -> Iterator[Path | None]:
-    """Yields a scratch folder that every worker sees if the cluster is private, and otherwise None."""
+def connected(least_cpus: int, modules: Sequence[str] = ()) -> Iterator[Path | None]:
+    """Yields a scratch folder that every worker sees if the cluster is private, and otherwise None.
+
+    `modules` are Python files and packages to send to the workers.
+    """
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():  # the caller's own connection
         yield None
         return
-    with environment(_QUIET), _attached() if is_external() else _private(least_cpus) as scratch:
+    shipped = {"py_modules": list(modules)} if modules else {}
+    with environment(_QUIET), _attached(shipped) if is_external() else _private(least_cpus, shipped) as scratch:
         yield scratch
 
 
 @contextmanager
-def _attached() -> Iterator[None]:
+def _attached(runtime_env: dict[str, Any]) -> Iterator[None]:
     import ray
 
     try:
-        ray.init(logging_level=logging.ERROR, log_to_driver=False)
+        ray.init(logging_level=logging.ERROR, log_to_driver=False, runtime_env=runtime_env)
     except (ConnectionError, ValueError) as error:
         raise UserError(f"No Ray cluster answers at RAY_ADDRESS={os.environ['RAY_ADDRESS']}: {error}") from error
     try:
@@ -94,7 +99,7 @@ _TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
-def _private(least_cpus: int) -> Iterator[Path]:
+def _private(least_cpus: int, runtime_env: dict[str, Any]) -> Iterator[Path]:
     # Ray's sockets live in the folder, and a socket's path holds about 100 bytes.
     short = "/tmp" if len(tempfile.gettempdir()) > 20 else None
     with (
@@ -116,7 +121,7 @@ def _private(least_cpus: int) -> Iterator[Path]:
                     include_dashboard=False,
                     logging_level=logging.ERROR,
                     log_to_driver=False,
-                    runtime_env={"env_vars": {"HOME": home}},
+                    runtime_env={**runtime_env, "env_vars": {"HOME": home}},
                     _temp_dir=folder,
                     _node_ip_address="127.0.0.1",
                 )

@@ -7,12 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from crossteach_trainers.config import DataConfig
 from crossteach_trainers.data.dataset import DROPPED, DataRef, Dataset
+from crossteach_trainers.data.geometry import box_sides
 from crossteach_trainers.data.shards import Manifest
 from crossteach_trainers.engine.job import Job
 from crossteach_trainers.errors import UserError, suggest
 
 from .console import say
+from .cookbook import find_recipe
 from .importers.classes import check_map, class_labels, fold
 from .importers.formats import Role, choose_splits
 from .importers.spec import ClassMap, DataSpec
@@ -80,10 +83,9 @@ def make_job(experiment: Experiment) -> Job:
         "source": open_data(experiment.source, "train", max_size=stored),
         "target": open_data(experiment.target, "train", oracle, stored),
     }
-    for name, given, whole in (
-        ("source_val", experiment.source_val, experiment.source),
-        ("target_val", experiment.target_val, experiment.target),
-    ):
+    for name, whole in (("source_val", experiment.source), ("target_val", experiment.target)):
+        if (given := getattr(experiment, name)) is not None and given.path == whole.path:  # the same weather
+            given = replace(given, fog=given.fog or whole.fog, time_of_day=given.time_of_day or whole.time_of_day)
         data = open_data(given, "val") if given else open_data(whole, "own-val")
         if given or data.boxes:
             opened[name] = data
@@ -93,7 +95,9 @@ def make_job(experiment: Experiment) -> Job:
     refs = {name: data.labelled(classes, maps[name], "the source") for name, data in labelled.items()}
     refs.setdefault("target", opened["target"].unlabelled())
     if "source_val" not in refs:
-        refs |= {"source": replace(refs["source"], part="rest"), "source_val": replace(refs["source"], part="held-out")}
+        share = experiment.data.hold_out  # with none held out, thresholds are calibrated on training images
+        both = replace(refs["source"], held_out_share=share) if share else refs["source"]
+        refs |= {"source": replace(both, part="rest") if share else both, "source_val": replace(both, part="held-out")}
         if not len(Dataset(refs["source"])):
             raise UserError("The source has too few different images to hold some out. Give --source-val.")
     for name, data in labelled.items():
@@ -115,7 +119,9 @@ def make_job(experiment: Experiment) -> Job:
 
 def _class_maps(experiment: Experiment, labelled: dict[str, Opened]) -> dict[str, ClassMap]:
     """Each dataset's own rules, over those for all of them."""
-    check_map(experiment.classes, [name for data in labelled.values() for name in data.manifest.classes], "any dataset")
+    recipe = find_recipe(experiment.recipe).settings if experiment.recipe else {}
+    typed = {old: new for old, new in experiment.classes.items() if f"classes.{old}" not in recipe}
+    check_map(typed, [name for data in labelled.values() for name in data.manifest.classes], "any dataset")
     maps = {}
     for name, data in labelled.items():
         sharing = [other for other in labelled.values() if other.spec == data.spec]
@@ -144,7 +150,7 @@ def leaks(training: dict[str, Dataset], validation: dict[str, Dataset]) -> list[
     return found
 
 
-def concerns(data: dict[str, Dataset], size: int) -> list[str]:
+def concerns(data: dict[str, Dataset], config: DataConfig) -> list[str]:
     """What a user should know about a run's data."""
     source = data["source"]
     found = leaks(
@@ -152,10 +158,9 @@ def concerns(data: dict[str, Dataset], size: int) -> list[str]:
     )
     if set(source.column("digest")) >= set(data["target"].column("digest")):
         found.append("Every target image is also a source image, so there is no new domain to adapt to.")
-    longer, sides = source.sizes().max(1), []
-    for index in range(0, len(source), max(1, len(source) // 500)):
-        boxes, _, ignored = source.labels(index)
-        sides += (np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1))[~ignored] * size / longer[index]).tolist()
-    if sides and (tiny := np.mean(np.array(sides) < TINY_PIXELS)) > 0.2:
-        found.append(f"At data.size={size}, {tiny:.0%} of the source's boxes are under {TINY_PIXELS} pixels. Raise it.")
+    sides = np.sqrt(box_sides(source, config).prod(1))
+    if len(sides) and (tiny := np.mean(sides < TINY_PIXELS)) > 0.2:
+        found.append(
+            f"At data.size={config.size}, {tiny:.0%} of the source's boxes are under {TINY_PIXELS} pixels. Raise it."
+        )
     return found

@@ -15,9 +15,11 @@ from crossteach_trainers.errors import UserError
 
 from . import cluster
 from .console import duration, say, status_bar
+from .cookbook import find_recipe
 from .datasets import concerns, job_data, make_job
 from .launch import launch
 from .machine import absolute
+from .plugins import check_pair
 from .run_folder import CONFIG, RESULT, RunFolder, claim
 from .settings import RECIPES, Experiment, Settings, anchored, build, check_exists, flatten, from_file
 from .tracking import Tracker
@@ -30,6 +32,7 @@ ADAPT_STEP_COST = 2.3  # in burn-in steps, until one has been timed: two domains
 def train(
     experiment: str | Path | None = None,
     *,
+    recipe: str | None = None,
     source: Data = None,
     target: Data = None,
     out: str | Path | None = None,
@@ -44,12 +47,13 @@ def train(
 ) -> dict[str, Any]:
     """Train on `source`, adapt to `target`, and return what `out/result.json` holds.
 
-    `experiment` is a YAML file. The arguments replace its values, and `settings`, with keys such
+    `experiment` is a YAML file, and `recipe` the name of a paper's.
+    The arguments replace its values, and `settings`, with keys such
     as `adapt.steps`, replace both. The same call again resumes the run, or returns its result.
     """
     started = time.monotonic()
     options = {"source": source, "target": target, "source_val": source_val, "target_val": target_val, "out": out}
-    options |= {"method": method, "detector": detector, "model.weights": weights}
+    options |= {"recipe": recipe, "method": method, "detector": detector, "model.weights": weights}
     numbers = {"run.workers": workers, "seed": seed}
     given = {key: value for key, value in {**options, **numbers}.items() if value is not None}
     if experiment is not None:
@@ -58,6 +62,7 @@ def train(
     resolved = resolve(*layers, anchored(flatten(given)), anchored(flatten(settings or {})))
 
     job = make_job(resolved)
+    check_pair(job.config)
     data = job_data(job)
     hashes = {name: part.hash for name, part in data.items()}
     with claim(Path(job.out), job.config, list(job.classes), hashes) as folder:
@@ -68,11 +73,15 @@ def train(
 
 
 def resolve(*layers: Settings) -> Experiment:
-    """The user's settings over the defaults for the hardware."""
-    experiment = build(*layers)
+    """The user's settings over a recipe's, or else over the defaults for the hardware."""
+    recipe = next((layer["recipe"] for layer in reversed(layers) if "recipe" in layer), None)
+    if recipe is not None:
+        layers = (find_recipe(str(recipe)).settings, *layers)
+    given = {key for layer in layers for key, value in layer.items() if value}
     for name in ("source", "target", "out"):
-        if not getattr(experiment, name):
+        if not {name, f"{name}.path"} & given:
             raise UserError(f"--{name} is missing. `train` needs --source, --target and --out.")
+    experiment = build(*layers)
     run = experiment.run
     gpus = 0 if run.device == "cpu" else cluster.gpus()
     # A cluster may grow to have the GPUs that it lacks now.
@@ -81,26 +90,30 @@ def resolve(*layers: Settings) -> Experiment:
             f"Each worker needs a GPU, and this machine has {gpus} for {run.workers}. Or set run.device=cpu."
         )
     if gpus or run.device == "cuda":
-        return build(from_file(RECIPES / "default-gpu.yaml"), *layers, {"run.device": "cuda"})
+        return build({} if recipe else from_file(RECIPES / "default-gpu.yaml"), *layers, {"run.device": "cuda"})
     return replace(experiment, run=replace(run, device="cpu"))
 
 
 def _run(
     experiment: Experiment, job: Job, data: dict[str, Dataset], folder: RunFolder, seconds: Callable[[], float]
 ) -> dict[str, Any]:
-    from crossteach_trainers.detectors.store import initial_detector, save_model
+    from crossteach_trainers.detectors.store import save_model
+    from crossteach_trainers.engine.run import starting_detector
 
-    config = job.config
+    config, hardware = job.config, "GPU" if job.config.run.device == "cuda" else "CPU"
+    basis = f"the recipe {experiment.recipe} on a {hardware}" if experiment.recipe else f"the {hardware} defaults"
     say(
-        f"{config.method} on {config.detector}, with the {'GPU' if config.run.device == 'cuda' else 'CPU'} defaults: "
+        f"{config.method} on {config.detector}, with {basis}: "
         f"{config.burn_in.steps:,} burn-in and {config.adapt.steps:,} adaptation steps at {config.data.size} pixels.\n"
         f"{len(job.classes)} classes. Images: {', '.join(f'{name} {len(part):,}' for name, part in data.items())}"
-        f"{' (source_val is held out of the source)' * (job.source_val.part == 'held-out')}."
+        f"{' (source_val is held out of the source)' * (job.source.part == 'rest')}."
     )
-    warnings = concerns(data, config.data.size)
+    warnings = concerns(data, config.data)
+    if experiment.recipe:
+        warnings += find_recipe(experiment.recipe).unlike_the_paper({name: len(part) for name, part in data.items()})
     for warning in warnings:
         say(warning)
-    start = initial_detector(config, job.classes)
+    start = starting_detector(job)
     about = {"weights": start.spec.origin or "random", "data": {name: part.hash for name, part in data.items()}}
     save_model(folder.path / START, start)
     del start
@@ -113,7 +126,9 @@ def _run(
     with tracker.running():
         paths = {name: getattr(experiment, name).path for name in data if getattr(experiment, name)}
         tags = {"classes": list(job.classes), "weights": about["weights"], "out": job.out}
-        tracker.describe(flatten({**asdict(config), "path": paths, "hash": about["data"]}), tags)
+        tracker.describe(
+            flatten({**asdict(config), "recipe": experiment.recipe, "path": paths, "hash": about["data"]}), tags
+        )
         tracker.log_file(folder.path / CONFIG)
         with (
             status_bar("Starting", config.burn_in.steps + config.adapt.steps) as update,

@@ -3,9 +3,9 @@
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast, get_args
 
-from crossteach_trainers.config import RunConfig
+from crossteach_trainers.config import Rule, RunConfig
 from crossteach_trainers.data.dataset import Dataset
 from crossteach_trainers.data.shards import Row
 from crossteach_trainers.engine.job import MODEL
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from crossteach_trainers.evaluation.inference import Found
 
 CHUNK_IMAGES, CHUNK_BYTES = 256, 256 * MB  # held in memory at a time
-MOST_PREDICTIONS = 300  # in one image
 
 
 class Predictor:
@@ -42,7 +41,7 @@ class Predictor:
             from crossteach_trainers.detectors.store import load_model
             from crossteach_trainers.engine.runtime import Runtime
 
-            detector, self.min_score = load_model(file)
+            detector, self.min_score, _ = load_model(file)
         self.runtime = Runtime.choose(RunConfig())
         self.detector, self.classes = self.runtime.place(detector), detector.spec.classes
 
@@ -76,16 +75,18 @@ def _each(data: Dataset, title: str) -> Iterator[Row]:
             advance(1)
 
 
-def evaluate(model: str | Path, data: str | Path, **options: Any) -> dict[str, Any]:
-    """COCO's AP50 and AP50:95, in percent. `options` are a dataset's keys, such as `split` and `classes`."""
+def evaluate(model: str | Path, data: str | Path, rule: str = "coco", **options: Any) -> dict[str, Any]:
+    """AP50 and AP50:95, in percent. `options` are a dataset's keys, such as `split` and `classes`."""
     spec = data_spec(data, **options)
+    if rule not in get_args(Rule):
+        raise UserError(f"Unknown --rule {rule!r}. There are: {', '.join(get_args(Rule))}.")
     predictor, opened = Predictor(model), open_data(spec, "val")
     check_map(spec.classes, opened.manifest.classes, spec.path)
     dataset = Dataset(opened.labelled(predictor.classes, spec.classes, "the model"))
-    from crossteach_trainers.evaluation.coco import coco_scores
+    from crossteach_trainers.evaluation.rules import average_precision
 
     found = [boxes for _, boxes in predictor.detect(_each(dataset, "Scoring"))]
-    return {**coco_scores(found, dataset, predictor.classes), "images": len(dataset)}
+    return {**average_precision(found, dataset, predictor.classes, cast(Rule, rule)), "images": len(dataset)}
 
 
 def predict(
@@ -109,7 +110,7 @@ def predict(
     min_score = predictor.min_score if min_score is None else min_score
     listed: list[dict[str, Any]] = []
     boxes: list[dict[str, Any]] = []
-    for row, found in predictor.detect(_unlabelled_rows(spec), min_score=min_score, limit=MOST_PREDICTIONS):
+    for row, found in predictor.detect(_unlabelled_rows(spec), min_score=min_score):
         listed.append({"id": len(listed) + 1, "file_name": row.name, "width": row.width, "height": row.height})
         corners = found.xyxy.astype(float).round(2).clip(0, [row.width, row.height] * 2).tolist()
         for (x1, y1, x2, y2), label, score in zip(corners, found.labels.tolist(), found.scores.tolist(), strict=True):

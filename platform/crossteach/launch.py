@@ -14,6 +14,7 @@ from crossteach_trainers.engine.job import Job
 from crossteach_trainers.errors import TrainingError, UserError
 
 from .cluster import connected
+from .plugins import files_of
 
 RESTARTS = 2  # after a worker dies. Each goes on from the newest checkpoint.
 MOST_THREADS = 8
@@ -22,7 +23,7 @@ MOST_THREADS = 8
 def launch(job: Job) -> Generator[Event, None, None]:
     """The first worker's events. Tracking and the terminal stay in this process, off the path of a step."""
     run = job.config.run
-    with connected(run.workers * (run.threads or 1)) as scratch:
+    with connected(run.workers * (run.threads or 1), files_of(job.config.method, job.config.detector)) as scratch:
         import ray
         from ray.util.queue import Queue
 

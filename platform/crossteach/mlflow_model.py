@@ -19,7 +19,7 @@ class DetectorModel(PythonModel):  # type: ignore[misc]
     _skip_type_hint_validation = True  # the signature says what goes in and out
 
     def load_context(self, context: Any) -> None:
-        detector, self.min_score = load_model(Path(context.artifacts["model"]))
+        detector, self.min_score, _ = load_model(Path(context.artifacts["model"]))
         self.runtime = Runtime.choose(RunConfig())
         self.detector = self.runtime.place(detector)
 

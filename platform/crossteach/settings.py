@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import Field, dataclass, fields, is_dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -16,6 +16,7 @@ from crossteach_trainers.config import Config, setting
 from crossteach_trainers.detectors import DETECTORS
 from crossteach_trainers.errors import UserError, suggest
 from crossteach_trainers.methods import METHODS
+from crossteach_trainers.registry import check_name
 
 from .importers.spec import ClassMap, DataSpec, class_map_setting
 from .machine import absolute
@@ -24,13 +25,14 @@ from .reading import parse_yaml, read_yaml
 RECIPES = Path(__file__).parent / "recipes"
 DATASETS = ("source", "source_val", "target", "target_val")
 Settings = dict[str, Any]
-_CLASS_KEY = re.compile(rf"((?:(?:{'|'.join(DATASETS)})\.)?classes)\.(.+)", re.S)  # a class's name may hold dots
+_MAP_KEY = re.compile(rf"((?:(?:{'|'.join(DATASETS)})\.)?classes|options)\.(.+)", re.S)  # such a key may hold dots
 
 
 @dataclass(frozen=True)
 class Experiment(Config):
     __pydantic_config__ = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
 
+    recipe: str | None = setting(None, "A paper's settings in place of the defaults, as `NAME` or `NAME:VARIANT`.")
     source: DataSpec | None = setting(None, "Labelled images to learn from.")
     source_val: DataSpec | None = setting(None, "Unset: the source's own validation split, or a held-out tenth.")
     target: DataSpec | None = setting(None, "Images to adapt to. Only `oracle` reads their labels.")
@@ -67,8 +69,8 @@ def flatten(nested: Mapping[Any, Any], prefix: str = "") -> Settings:
 
 @cache
 def _sections() -> set[str]:
-    class_maps = {key for key, item in known_keys().items() if item.type == ClassMap}
-    return class_maps | {key.partition(".")[0] for key in known_keys() if "." in key}
+    maps = {key for key, item in known_keys().items() if get_origin(item.type) is dict}
+    return maps | {key.partition(".")[0] for key in known_keys() if "." in key}
 
 
 def anchored(settings: Settings, folder: Path | None = None) -> Settings:
@@ -106,12 +108,12 @@ def build(*layers: Settings) -> Experiment:
         flat.setdefault("detector", "yolo")
     nested: dict[str, Any] = {}
     for key, value in flat.items():
-        of_class = _CLASS_KEY.fullmatch(key)
-        *sections, name = [*of_class[1].split("."), of_class[2]] if of_class else _checked(key).split(".")
+        in_map = _MAP_KEY.fullmatch(key)
+        *sections, name = [*in_map[1].split("."), in_map[2]] if in_map else _checked(key).split(".")
         place = nested
         for section in sections:
             place = place.setdefault(section, {})
-        place[name] = value if of_class else _as_typed(value, known_keys()[key])
+        place[name] = value if in_map else _as_typed(value, known_keys()[key])
     try:
         experiment = TypeAdapter(Experiment).validate_python(nested)
     except ValidationError as error:
@@ -142,12 +144,11 @@ def _as_typed(value: Any, item: Field[Any]) -> Any:
 
 
 def _check(experiment: Experiment) -> None:
-    for kind, name, known in (("method", experiment.method, METHODS), ("detector", experiment.detector, DETECTORS)):
-        if name not in known:
-            raise UserError(f"Unknown {kind} {name!r}. There are: {', '.join(known)}.{suggest(name, known)}")
-    if experiment.run.workers > experiment.data.batch:
+    check_name("method", experiment.method, METHODS)
+    check_name("detector", experiment.detector, DETECTORS)
+    if (parts := experiment.run.workers * experiment.run.accumulate) > experiment.data.batch:
         raise UserError(
-            f"{experiment.run.workers} workers cannot share a batch of {experiment.data.batch}. Raise data.batch."
+            f"run.workers × run.accumulate is {parts}, too many to share a batch of {experiment.data.batch}."
         )
     if min(experiment.data.zoom) < 0.1 or max(experiment.data.zoom) > 10:
         raise UserError("data.zoom must lie between 0.1 and 10.")

@@ -15,7 +15,10 @@ def show_run(result: dict[str, Any]) -> None:
     }
     order = ("burn_in", "final", "target_bn") if source_only else titles  # each row builds on the one above
     print_table(
-        ["Teacher, COCO rule", *(f"{split}\n{kind}" for split in splits for kind in ("AP50", "AP50:95"))],
+        [
+            f"Teacher, {result['final']['source_val']['rule']} rule",
+            *(f"{split}\n{kind}" for split in splits for kind in ("AP50", "AP50:95")),
+        ],
         [[titles[row], *(f"{result[row][s][kind]:.1f}" for s in splits for kind in ("ap50", "ap"))] for row in order],
     )
     if "target_val" not in splits:
@@ -31,7 +34,16 @@ def show_run(result: dict[str, Any]) -> None:
 def show_scores(scores: dict[str, Any]) -> None:
     rows = [*scores["per_class"].items(), ("mean", scores)]
     print_table(["Class", "AP50", "AP50:95"], [[name, f"{own['ap50']:.1f}", f"{own['ap']:.1f}"] for name, own in rows])
-    say(f"{scores['images']:,} images, scored by the COCO rule. The network is the {scores['network']}.", stdout)
+    say(
+        f"{scores['images']:,} images, scored by the {scores['rule']} rule. The network is the {scores['network']}.",
+        stdout,
+    )
+
+
+def show_recipes(listed: dict[str, Any]) -> None:
+    for name, recipe in listed.items():
+        say(f"{name}: {recipe['about']}\n    variants: {', '.join(recipe['variants'])}", stdout)
+    say("\nRun one with: crossteach train --recipe NAME[:VARIANT] --source DATA --target DATA --out DIR", stdout)
 
 
 def show_dataset(summary: dict[str, Any]) -> None:

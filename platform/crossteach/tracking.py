@@ -25,6 +25,7 @@ from crossteach_trainers.errors import UserError
 
 from .console import say
 from .machine import data_folder
+from .plugins import files_of
 
 EXPERIMENT = "crossteach"
 LIBRARIES = ("crossteach", "torch", "torchvision", "timm", "ultralytics", "ray", "mlflow", "pyarrow")
@@ -54,7 +55,7 @@ def _mlflow() -> Any:
     return mlflow
 
 
-def _open_store() -> tuple[Any, str]:
+def open_store() -> tuple[Any, str]:
     """A client, and the experiment's id."""
     mlflow, uri, name = _mlflow(), tracking_uri(), os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
     data_folder().mkdir(parents=True, exist_ok=True)
@@ -86,7 +87,7 @@ class Tracker:
     """One run in MLflow. Given the id of an earlier attempt, it goes on with that run."""
 
     def __init__(self, name: str, classes: Sequence[str], run_id: str | None) -> None:
-        self.client, experiment = _open_store()
+        self.client, experiment = open_store()
         self.class_keys = dict(zip(classes, metric_names(classes), strict=True))
         self._logged: dict[str, int] = {}  # each metric's last step, so that a resumed run repeats none
         if (run := self._earlier(run_id)) is None:
@@ -185,13 +186,13 @@ class Tracker:
             schema.Schema([schema.ColSpec("binary", "image")]),
             schema.Schema([schema.ColSpec(kind, name) for name, kind in parts.items()]),
         )
-        needs = (*MODEL_NEEDS, *(["ultralytics"] if detector == "yolo" else []))
+        needs = (*MODEL_NEEDS, *(["ultralytics"] if detector.startswith("yolo") else []))
         with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):  # advice on signatures
             mlflow.pyfunc.save_model(
                 f"{folder}/model",
                 python_model=str(Path(__file__).with_name("mlflow_model.py")),
                 artifacts={"model": str(file)},
-                code_paths=list(crossteach_trainers.__path__),
+                code_paths=[*crossteach_trainers.__path__, *files_of(detector)],
                 signature=signature,
                 pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in needs],
             )
@@ -201,7 +202,7 @@ class Tracker:
 def download_model(uri: str, folder: Path) -> Path:
     """The weights behind a `runs:/` or `models:/` URI. The model's code is not run."""
     mlflow = _mlflow()
-    _open_store()
+    open_store()
     mlflow.set_tracking_uri(tracking_uri())
     try:
         found = Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(folder)))
@@ -221,7 +222,7 @@ def ui(port: int = 5000) -> None:
         socket.create_server(("127.0.0.1", port)).close()
     except (OSError, OverflowError) as error:
         raise UserError(f"Port {port} cannot be used ({error}). Choose another with --port.") from error
-    _, experiment = _open_store()
+    _, experiment = open_store()
     say(f"MLflow's UI is starting at http://127.0.0.1:{port}/#/experiments/{experiment}/runs (Ctrl-C stops it).")
     options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
     command = [sys.executable, "-m", "mlflow", "server", *options]

@@ -1,5 +1,6 @@
 import pytest
 
+from crossteach.scenes import write_scenes
 from user_files import understood
 
 
@@ -17,3 +18,25 @@ def home(tmp_path_factory):
 @pytest.fixture
 def read(tmp_path_factory):
     return lambda data, **options: understood(data, tmp_path_factory.mktemp("shards"), **options)
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A folder with `source`, `val` and `hazy`: each a folder of images and a COCO file."""
+    folder = tmp_path_factory.mktemp("scenes")
+    for seed, (name, count) in enumerate({"source": 60, "val": 12, "hazy": 12}.items()):
+        file = write_scenes(folder, name, count, 80, name == "hazy", seed)
+        file.write_text(file.read_text().replace('"disc"', '"[b]disc@1/..[/b]"'))  # not a valid key, and not markup
+    return folder
+
+
+@pytest.fixture(scope="session")
+def given(scenes):
+    return ["--source", scenes / "source.json", "--target", scenes / "hazy"]
+
+
+@pytest.fixture(scope="session")
+def store(home):
+    from crossteach.tracking import open_store
+
+    return open_store()[0]

@@ -6,6 +6,7 @@ import crossteach
 from crossteach import UserError
 from crossteach.datasets import concerns, job_data, make_job
 from crossteach.settings import anchored, build, flatten
+from crossteach_trainers.config import DataConfig
 from user_files import TRUTH, coco, pictures, text, yolo_labels
 
 
@@ -87,7 +88,7 @@ def test_classes_match_by_name_or_through_a_map(tmp_path, target):
 def test_leaks_a_missing_shift_and_tiny_boxes_are_reported(tmp_path):
     source = text(pictures(tmp_path / "s") / "x.json", coco())
     data = job_data(job(source=source, source_val=source, target=source))
-    leak, _, same, tiny = concerns(data, size=32)
+    leak, _, same, tiny = concerns(data, DataConfig(size=32))
     assert "3 of the 3 images in source_val are also in source" in leak
     assert "no new domain" in same
     assert "under 8 pixels" in tiny

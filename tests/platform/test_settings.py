@@ -55,10 +55,10 @@ def test_later_layers_win_key_by_key():
         ("adapt.steps=-1", "greater than or equal to 0"),
         ("adapt.lr=inf", "finite"),
         ("adapt.batch_norm=targte", "'target', 'separate', 'mixed' or 'frozen'"),
-        ("data.size=100", "multiple of 32"),
+        ("model.width=100", "multiple of 16"),
         ("data.zoom=[0,1]", "data.zoom must"),
         ("method=htt", "Did you mean 'ht'?"),
-        ("run.workers=99", "cannot share a batch"),
+        ("run.workers=99", "too many to share a batch"),
         ("target.split=val", "Give --target"),
     ],
 )

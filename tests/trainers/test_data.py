@@ -13,7 +13,7 @@ import tiny
 from crossteach_trainers.config import DataConfig, StrongConfig
 from crossteach_trainers.data import shards
 from crossteach_trainers.data.dataset import DROPPED, Dataset
-from crossteach_trainers.data.geometry import Placement, draw_placement, render, training_canvas
+from crossteach_trainers.data.geometry import Placement, draw_placement, fit, render, training_canvas
 from crossteach_trainers.data.strong import distort, draw_distortion
 from crossteach_trainers.errors import UserError
 from crossteach_trainers.structures import Boxes
@@ -98,11 +98,11 @@ def test_padding_drops_no_box(count, slots):
 
 
 def test_wide_images_get_a_wide_canvas():
-    assert training_canvas(np.array([[2048, 1024]] * 9 + [[500, 500]]), 640) == (640, 320)
+    assert training_canvas(np.array([[2048, 1024]] * 9 + [[500, 500]]), DataConfig(size=640)) == (640, 320)
 
 
 def distorted(images, **settings):
-    config = StrongConfig(**{"jitter": 0, "grey": 0, "blur": 0, "erase": (), **settings})
+    config = StrongConfig(**{"jitter": 0, "grey": 0, "blur": 0, "noise": 0, "erase": (), **settings})
     draws = [draw_distortion(config, (32, 32), np.random.default_rng(seed)) for seed in range(len(images))]
     return distort(images, default_collate(draws))
 
@@ -114,9 +114,10 @@ def test_the_strong_view_does_what_is_drawn_and_per_image():
     grey = 0.299 * images[:, 0] + 0.587 * images[:, 1] + 0.114 * images[:, 2]
     torch.testing.assert_close(distorted(images, grey=1), grey[:, None].expand_as(images))
     assert distorted(images, blur=1).std((1, 2, 3)).min() < 0.5 * images.std()
+    assert 0.02 < (distorted(images, noise=1) - images).std() < 0.1
     erased = (distorted(images, erase=(1.0,)) - images).abs().amax(1) > 1e-4
     assert ((erased.float().mean((1, 2)) > 0.01) & (erased.float().mean((1, 2)) < 0.13)).all()
-    for setting in ({"jitter": 1}, {"blur": 1}, {"erase": (1.0,)}):
+    for setting in ({"jitter": 1}, {"blur": 1}, {"noise": 1}, {"erase": (1.0,)}):
         first, second, _ = distorted(images, **setting)
         assert not torch.allclose(first, second)
     assert torch.equal(images, before)
@@ -138,3 +139,8 @@ def test_loader_processes_give_the_same_batches(data):
     here, there = (list(steps.batches(range(2), tiny.CPU.device, processes)) for processes in (0, 1))
     assert len(here[0].source.images) == 8
     assert all(torch.equal(a.source.images, b.source.images) for a, b in zip(here, there, strict=True))
+
+
+def test_a_short_side_is_reached_unless_the_longer_is_capped():
+    assert fit(1280, 720, 1333, 600)[:2] == (1067, 600)
+    assert [fit(2048, 1024, 1333, 800, zoom)[:2] for zoom in (0.8, 1)] == [(1280, 640), (1333, 666)]

@@ -6,27 +6,30 @@ import pytest
 import torch
 
 import tiny
+from crossteach_trainers.config import ModelConfig
 from crossteach_trainers.data.dataset import Dataset
 from crossteach_trainers.detectors import DETECTORS
 from crossteach_trainers.detectors.backbone import Backbone
-from crossteach_trainers.detectors.store import initial_detector, load_model, save_model
+from crossteach_trainers.detectors.store import load_model, save_model
 from crossteach_trainers.detectors.yolo_networks import DetectionModel
+from crossteach_trainers.detectors.yolov5 import fit_anchors
 from crossteach_trainers.engine.run import Run
 from crossteach_trainers.errors import UserError
-from crossteach_trainers.evaluation.coco import coco_scores
 from crossteach_trainers.evaluation.inference import detect_all
+from crossteach_trainers.evaluation.rules import average_precision
 from crossteach_trainers.tensor_files import read_tensors, write_tensors
 
 VARIANTS = [
     {"detector": "fcos"},
     {"detector": "fcos", "fcos.levels": 5, "fcos.class_loss": "focal", "fcos.center_radius": 0},
     {"detector": "yolo"},
+    {"detector": "yolov5"},
+    {"detector": "yolov5", "model.weights": "yolov5s.yaml"},
+    {"detector": "faster-rcnn"},
+    {"detector": "faster-rcnn", "rcnn.strides": (32,)},
+    {"detector": "faster-rcnn", "rcnn.strides": (4, 8, 16, 32, 64), "rcnn.anchors": (8, 16, 32, 64, 128)},
     *({"detector": "yolo", "model.weights": f"{name}.yaml"} for name in ("yolov5n", "yolov8n", "yolo11n", "yolo26n")),
 ]
-
-
-def build(changes, classes=tiny.CLASSES):
-    return initial_detector(tiny.config(changes), classes)
 
 
 def values(detector, view):
@@ -36,7 +39,7 @@ def values(detector, view):
 
 @pytest.mark.parametrize("changes", VARIANTS, ids=lambda changes: "-".join(map(str, changes.values())))
 def test_every_parameter_learns_and_the_model_file_holds_it_all(changes, data, tmp_path):
-    detector, view = build(changes), tiny.batch(data, tiny.config()).source
+    detector, view = tiny.detector(changes), tiny.batch(data, tiny.config()).source
     nothing = view._replace(boxes=view.boxes.where(torch.tensor(False)))
     for labelled in (view, nothing):  # DDP hangs on a parameter that is left out when there are no boxes
         detector.zero_grad()
@@ -60,12 +63,12 @@ def test_a_detector_can_overfit_wide_and_tall_images(name, data, tmp_path):
     list(Run(tiny.job(data, tmp_path, changes)).events())
     source = Dataset(data["source"])
     found = detect_all(load_model(tmp_path / "model.safetensors").detector, source, tiny.CPU)
-    assert coco_scores(found, source, tiny.CLASSES)["ap50"] > 80
+    assert average_precision(found, source, tiny.CLASSES)["ap50"] > 80
 
 
-@pytest.mark.parametrize("name", DETECTORS)
+@pytest.mark.parametrize("name", ["fcos", "yolo"])
 def test_padding_and_ignored_regions_are_not_background(name, data):
-    detector, view = build({"detector": name}).eval(), tiny.batch(data, tiny.config()).source
+    detector, view = tiny.detector({"detector": name}).eval(), tiny.batch(data, tiny.config()).source
     whole = view._replace(boxes=view.boxes.where(torch.tensor(False)), extent=torch.tensor([[0.0, 0, 64, 64]] * 4))
     padded = whole._replace(extent=torch.tensor([[0.0, 0, 32, 64]] * 4))
     ignoring = whole._replace(ignored=tiny.boxes([[32, 0, 64, 64]]))
@@ -94,7 +97,7 @@ def trained(tmp_path):
 
 def test_a_pt_file_gives_ultralytics_own_outputs_with_classes_matched_by_name(trained):
     model, file = trained("yolo11n")
-    detector, images = build({"detector": "yolo", "model.weights": file}).eval(), torch.rand(2, 3, 64, 96)
+    detector, images = tiny.detector({"detector": "yolo", "model.weights": file}).eval(), torch.rand(2, 3, 64, 96)
     theirs, ours = model.eval()(images)[0].transpose(1, 2), detector.dense(detector.features(images))
     torch.testing.assert_close(ours.logits.sigmoid(), theirs[..., [6, 4]], atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(ours.boxes[..., 2:] - ours.boxes[..., :2], theirs[..., 2:4], atol=1e-2, rtol=1e-4)
@@ -106,7 +109,7 @@ def test_the_yolo_loss_is_ultralytics(name, trained, data):
     from ultralytics.utils.loss import v8DetectionLoss
 
     model, file = trained(name)
-    detector = build({"detector": "yolo", "model.weights": file}, ("red", "other", "green"))
+    detector = tiny.detector({"detector": "yolo", "model.weights": file}, ("red", "other", "green"))
     view = tiny.batch(data, tiny.config({"data.zoom": [1, 1]})).source
     view = view._replace(extent=torch.tensor([[0.0, 0, 64, 64]] * 4))
     xyxy = view.boxes.xyxy[view.boxes.valid] / 64
@@ -141,16 +144,16 @@ def test_weights_that_cannot_be_used_are_errors_and_run_no_code(trained, tmp_pat
     files = [str(tmp_path / f"{name}.pt") for name in ("pickle", "activation", "mismatched")]
     for weights in (*files, "yolo99z", "missing.yaml", "yolo11n-seg.yaml"):
         with pytest.raises(UserError, match="--weights"):
-            build({"detector": "yolo", "model.weights": weights})
+            tiny.detector({"detector": "yolo", "model.weights": weights})
     assert not (tmp_path / "ran").exists()
     with pytest.raises(UserError, match="needs --detector yolo"):
-        build({"model.weights": "yolo11n.yaml"})
+        tiny.detector({"model.weights": "yolo11n.yaml"})
     with pytest.raises(UserError, match="Did you mean 'resnet18'"):
-        build({"model.backbone": "resnt18"})
+        tiny.detector({"model.backbone": "resnt18"})
 
 
 def test_a_model_file_with_a_missing_weight_or_a_newer_format_is_refused(tmp_path):
-    save_model(file := tmp_path / "model", build({}))
+    save_model(file := tmp_path / "model", tiny.detector({}))
     tensors, about = read_tensors(file, "model", 1)
     write_tensors(file, "model", 1, tensors, {**about, "format": 2})
     with pytest.raises(UserError, match="Upgrade"):
@@ -163,7 +166,7 @@ def test_a_model_file_with_a_missing_weight_or_a_newer_format_is_refused(tmp_pat
 
 @pytest.mark.parametrize("name", ["mobilenetv3_small_050", "test_convnext", "test_vit", "swin_tiny_patch4_window7_224"])
 def test_any_timm_backbone_gives_three_maps(name):
-    backbone = Backbone(name, pretrained=False)
+    backbone = Backbone(ModelConfig(name), pretrained=False)
     maps = backbone(torch.rand(2, 3, 96, 160))
     expected = [
         (2, channels, 96 // stride, 160 // stride)
@@ -175,6 +178,39 @@ def test_any_timm_backbone_gives_three_maps(name):
 
 
 def test_early_parameters_end_at_the_stride():
-    backbone = Backbone("test_resnet", pretrained=False)
+    backbone = Backbone(ModelConfig("test_resnet"), pretrained=False)
     early = set(backbone.early_parameters(4))
     assert {name.split(".")[1] for name, p in backbone.named_parameters() if p in early} == {"conv1", "bn1", "layer1"}
+
+
+@pytest.mark.parametrize(
+    ("name", "term"), [("yolov5", "object_8"), ("faster-rcnn", "rpn/class"), ("faster-rcnn", "class")]
+)
+def test_anchors_in_ignored_regions_are_not_background(name, term, data):
+    detector, view = tiny.detector({"detector": name}), tiny.batch(data, tiny.config()).source
+    empty = view._replace(boxes=view.boxes.where(torch.tensor(False)))
+    ignoring = empty._replace(ignored=tiny.boxes([[0, 0, 64, 64]]))
+    assert values(detector, ignoring)[term] == 0 < values(detector, empty)[term]
+
+
+def test_yolov5_takes_backbone_and_neck_from_a_pt_file_and_anchors_from_the_source(trained):
+    model, file = trained("yolov5n")
+    detector = tiny.detector({"detector": "yolov5", "model.weights": file})
+    assert tiny.same(detector.body.layers.state_dict(), model.model[:-1].state_dict())
+    assert (detector.body.backbone_layers, detector.body.neck_layers) == ([4, 6, 8], [17, 20, 23])
+    assert 10 < detector.anchors.min() < detector.anchors.max() < 28  # the scenes' boxes, at 64 pixels
+
+
+def test_anchors_are_the_centres_of_the_boxes_shapes():
+    sides = torch.tensor([[9.0, 16], [16, 25], [100, 40], [100, 90], [4, 4]]).repeat(3, 1)
+    torch.testing.assert_close(fit_anchors(sides, 3), torch.tensor([[4.0, 4], [12, 20], [100, 60]]))
+
+
+def test_vgg_is_read_after_its_pooling():
+    backbone, images = Backbone(ModelConfig("vgg11", standardize=False), pretrained=False), torch.rand(1, 3, 64, 64)
+    pooled, maps = [], (images - backbone.mean) / backbone.std
+    for layer in backbone.network.children():
+        maps = layer(maps)
+        pooled += [maps] * isinstance(layer, torch.nn.MaxPool2d)
+    assert backbone.channels == [256, 512, 512]
+    torch.testing.assert_close(backbone(images), pooled[2:])

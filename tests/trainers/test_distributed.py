@@ -47,7 +47,7 @@ def test_two_workers_give_the_gradients_thresholds_and_schedule_of_one(pair, one
     torch.testing.assert_close(two[0][pair], one[pair], atol=1e-5, rtol=1e-5)
 
 
-@pytest.mark.parametrize("detector", ["fcos", "yolo"])
+@pytest.mark.parametrize("detector", cases.DETECTORS)
 def test_a_worker_without_boxes_or_pseudo_labels_keeps_step(detector, two):
     assert [worker[detector]["pseudo_labels"] > 0 for worker in two] == [True, False]
     assert tiny.same(two[0][detector]["state"], two[1][detector]["state"])

@@ -5,8 +5,8 @@ from PIL import Image
 import tiny
 from crossteach_trainers.data.dataset import Dataset
 from crossteach_trainers.evaluation.calibration import best_threshold
-from crossteach_trainers.evaluation.coco import coco_scores
 from crossteach_trainers.evaluation.inference import Found, Rows, detect_all
+from crossteach_trainers.evaluation.rules import average_precision
 
 A, B, ELSEWHERE = [0, 0, 10, 10], [20, 20, 30, 30], [50, 50, 60, 60]
 
@@ -22,18 +22,24 @@ def found(boxes, labels, scores):
 def test_ap_by_hand(tmp_path):
     data = dataset(tmp_path, [A, B], [0, 0])
     # A hit, a miss, then a hit at IoU 0.72: precision is 1 up to recall 0.5 (51 of 101 points), then 2/3.
-    scores = coco_scores(found([A, ELSEWHERE, [20, 20, 30, 27.2]], [0, 0, 0], [0.9, 0.8, 0.7]), data, tiny.CLASSES)
+    scores = average_precision(
+        found([A, ELSEWHERE, [20, 20, 30, 27.2]], [0, 0, 0], [0.9, 0.8, 0.7]), data, tiny.CLASSES
+    )
     both, one = (51 + 50 * 2 / 3) / 1.01, 51 / 1.01
     assert (scores["ap50"], scores["ap"]) == pytest.approx((both, (both + one) / 2), abs=1e-3)
     assert (list(scores["per_class"]), scores["rule"]) == (["green"], "coco")
-    assert coco_scores(found([], [], []), data, tiny.CLASSES)["ap50"] == 0
+    assert average_precision(found([], [], []), data, tiny.CLASSES)["ap50"] == 0
 
 
+@pytest.mark.parametrize("rule", ["coco", "voc07", "voc", "yolov5"])
 @pytest.mark.parametrize(("label", "ap50"), [(0, 100), (-1, 100), (1, 50)])
-def test_an_ignored_region_is_neither_hit_nor_miss_for_its_class(label, ap50, tmp_path):
+def test_an_ignored_region_is_neither_hit_nor_miss_for_its_class(label, ap50, rule, tmp_path):
     data = dataset(tmp_path, [A, B], [0, label], [False, True])
-    assert coco_scores(found([B, A], [0, 0], [0.9, 0.8]), data, tiny.CLASSES)["ap50"] == pytest.approx(ap50)
-    assert coco_scores(found([A], [0], [0.8]), data, tiny.CLASSES)["ap50"] == pytest.approx(100)
+    with_region, without = found([B, A], [0, 0], [0.9, 0.8]), found([A], [0], [0.8])
+    scores = [
+        average_precision(each, data, tiny.CLASSES, rule)["ap50"] for each in (with_region, without, found([], [], []))
+    ]
+    assert scores == pytest.approx([ap50, 100, 0], abs=0.51)  # YOLOv5's rule tops out at 99.5
 
 
 @pytest.mark.parametrize("scale", [1, 0.1])
@@ -41,7 +47,6 @@ def test_thresholds_fit_the_detectors_own_scores(scale, tmp_path):
     data = dataset(tmp_path, [A, B], [0, 1])
     detections = found([A, A, B, ELSEWHERE], [0, 0, 1, 1], np.array([0.9, 0.8, 0.7, 0.6]) * scale)
     assert best_threshold(detections, data) == pytest.approx(0.7 * scale)  # F1 is 0.67, 0.5, 0.8, 0.67
-    assert best_threshold(detections, data, recall_weight=0.5) == pytest.approx(0.9 * scale)
 
 
 def test_an_images_detections_do_not_depend_on_the_others():

@@ -91,7 +91,7 @@ def test_target_validation_labels_change_nothing_but_scores(data, tmp_path):
     scrambled = tiny.shards(
         tmp_path / "scrambled", [row._replace(labels=1 - row.labels, boxes=row.boxes / 2) for row in rows]
     )
-    changes = {"method": "vt", "vt.initial_threshold": None, "run.evaluate_every": 2}
+    changes = {"method": "vt", "pseudo.threshold": None, "run.evaluate_every": 2}
     refs = (data["target_val"], scrambled, None)
     first, *others = (
         finish(tiny.job(data, tmp_path / str(i), changes, target_val=ref))[1] for i, ref in enumerate(refs)
@@ -142,7 +142,7 @@ def test_one_bad_step_is_skipped_and_several_stop_the_run(data, tmp_path):
 
 
 def test_a_starved_run_says_so_while_it_runs(data, tmp_path):
-    method = tiny.method({"method": "vt", "vt.initial_threshold": 1.0, "adapt.steps": 999, "run.checkpoint_every": 999})
+    method = tiny.method({"method": "vt", "pseudo.threshold": 1.0, "adapt.steps": 999, "run.checkpoint_every": 999})
     for event in train_stage("adapt", method, tiny.steps(data, method.config), tiny.CPU, tmp_path):
         if isinstance(event, Notice):
             break
@@ -155,7 +155,7 @@ def test_default_thresholds_feed_a_barely_trained_detector(data, tmp_path):
     changes = {
         "method": "vt",
         "detector": "yolo",
-        "vt.initial_threshold": None,
+        "pseudo.threshold": None,
         "burn_in.steps": 60,
         "burn_in.lr": 5e-3,
         "run.checkpoint_every": 99,
@@ -188,3 +188,23 @@ assert "ultralytics" not in sys.modules
 print(len(names) > 30, sorted({"crossteach", "ray", "mlflow"} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "True []\n"
+
+
+def test_vts_burn_in_can_train_the_discriminators_and_hand_them_on(data, tmp_path):
+    changes = {"method": "vt", "vt.align_burn_in": True, "adapt.steps": 1, "adapt.lr": 1e-30}
+    events, _ = finish(tiny.job(data, tmp_path, changes))
+    assert "loss/align_target/instance_8" in of(Progress, events)[0].metrics
+    tensors, _ = read_tensors(tmp_path / "checkpoints" / "adapt-00000001.safetensors", "checkpoint", 1)
+    extra = load_model(tmp_path / "burn_in.safetensors").extra
+    assert len(extra) == 24
+    assert all(torch.equal(tensors[f"method/{name}"], value) for name, value in extra.items())
+
+
+def test_the_papers_oracle_is_source_only_on_the_target(data, tmp_path):
+    _, oracle = finish(
+        tiny.job(data, tmp_path / "a", {"method": "oracle", "oracle.with_source": False, "detector": "yolov5"})
+    )
+    _, plain = finish(
+        tiny.job(data, tmp_path / "b", {"method": "source-only", "detector": "yolov5"}, source=data["target"])
+    )
+    assert tiny.same(oracle, plain)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
+Rule = Literal["coco", "voc07", "voc", "yolov5"]
 
 
 def setting(default: T, description: str, **bounds: float) -> T:
@@ -22,7 +23,9 @@ def share(default: T, description: str) -> T:
 class ModelConfig:
     backbone: str = setting("resnet18.a1_in1k", "A timm model. Unused when `weights` is given.")
     pretrained: bool = setting(True, "Start the backbone from its published weights.")
-    weights: str | None = setting(None, "`yolo` only: an Ultralytics model's name, its `.yaml` or a `.pt` file.")
+    weights: str | None = setting(
+        None, "For `yolo` and `yolov5`: an Ultralytics model's name, its `.yaml` or a `.pt` file."
+    )
     width: int = setting(64, "Channels of the neck and head on a timm backbone.", ge=16, multiple_of=16)
     standardize: bool = setting(True, "On a timm backbone, bring each image to one brightness and contrast.")
     freeze_stride: int = setting(4, "Pretrained layers up to this stride do not learn. 0 trains them all.", ge=0, le=32)
@@ -38,12 +41,34 @@ class FcosConfig:
 
 
 @dataclass(frozen=True)
+class YoloV5Config:
+    gain: float = setting(16.0, "Multiplies the whole loss. YOLOv5 itself uses the batch size.", gt=0)
+    object_gain: float | None = setting(0.5, "Of the objectness term. Unset: YOLOv5's (size / 640)².", gt=0)
+    class_gain: float | None = setting(0.15, "Of the class term. Unset: YOLOv5's 0.5 × classes / 80.", gt=0)
+
+
+@dataclass(frozen=True)
+class RcnnConfig:
+    strides: tuple[int, ...] = setting((8, 16, 32), "The maps' strides. With only one there is no feature pyramid.")
+    anchors: tuple[float, ...] = setting((32.0, 72.0, 160.0), "Anchor sizes, shared out evenly over the strides.")
+    proposals: int = setting(100, "Proposals kept for an image.", ge=8)
+    regions: int = setting(48, "Regions sampled from an image in training.", ge=4)
+    hidden: int = setting(256, "Width of the second stage.", ge=8)
+
+
+@dataclass(frozen=True)
 class DataConfig:
-    size: int = setting(224, "An image's longer side, in pixels.", ge=64, le=4096, multiple_of=32)
+    size: int = setting(224, "An image's longer side, in pixels.", ge=64, le=4096)
+    short_side: int | None = setting(
+        None, "If set, the shorter side instead, with `size` as a cap on the longer.", ge=32
+    )
     batch: int = setting(8, "Images per domain in a step, over all workers.", ge=1, le=4096)
     zoom: tuple[float, float] = setting((0.7, 1.4), "Range of the random zoom in both views.")
     flip: float = share(0.5, "Chance of a horizontal flip in both views.")
     source_view: Literal["strong", "weak", "both"] = setting("strong", "What the student sees of labelled images.")
+    hold_out: float = setting(
+        0.1, "Share of a source with no validation set that is held out, up to 500 images.", ge=0, le=0.5
+    )
 
 
 @dataclass(frozen=True)
@@ -54,23 +79,27 @@ class StrongConfig:
     grey: float = share(0.2, "Chance of losing all colour.")
     blur: float = share(0.5, "Chance of Gaussian blur.")
     blur_sigma: float = setting(1.5, "The blur's largest deviation, in pixels.", ge=0.1, le=10)
+    noise: float = share(0.5, "Chance of sensor noise.")
+    noise_sigma: float = share(0.1, "The noise's largest deviation, as a share of white.")
     erase: tuple[float, ...] = setting((0.7, 0.5, 0.3), "The chance of each erased rectangle.")
     erase_area: float = setting(0.1, "A rectangle's largest share of the image.", ge=0.02, le=1)
 
 
 @dataclass(frozen=True)
 class OptimizerConfig:
-    name: Literal["adamw", "sgd"] = setting("adamw", "The optimizer.")
+    name: Literal["adamw", "sgd", "nesterov"] = setting("adamw", "The optimizer. `nesterov` is SGD with that momentum.")
     momentum: float = setting(0.9, "SGD's momentum, or AdamW's first beta.", ge=0, lt=1)
     weight_decay: float = setting(0.05, "Applied to weights, not to biases or norms.", ge=0)
     clip_norm: float = setting(10.0, "Largest gradient norm.", gt=0)
+    clip_value: float | None = setting(None, "If set, gradient values are clipped at this, and not the norm.", gt=0)
 
 
 @dataclass(frozen=True)
 class StageConfig:
     steps: int = setting(1500, "Optimizer steps.", ge=0)
     lr: float = setting(1e-3, "Peak learning rate.", gt=0)
-    final_lr: float = share(0.05, "Where the cosine schedule ends, as a share of `lr`.")
+    schedule: Literal["cosine", "linear"] = setting("cosine", "How the learning rate falls.")
+    final_lr: float = share(0.05, "Where it ends, as a share of `lr`. 1 keeps it constant.")
     warmup: float = share(0.05, "Share of the steps over which the learning rate rises.")
     ema: float | None = share(None, "The teacher's EMA rate. Unset: it averages over a twelfth of the steps.")
     batch_norm: Literal["target", "separate", "mixed", "frozen"] = setting(
@@ -89,26 +118,52 @@ class AdaptConfig(StageConfig):
 
 
 @dataclass(frozen=True)
+class PseudoConfig:
+    threshold: float | None = share(None, "A pseudo-label's least score; VT's δ_0. Unset: calibrated on the source.")
+    weight: float = setting(1.0, "Weight of the loss on pseudo-labels.", ge=0)
+
+
+@dataclass(frozen=True)
+class AtConfig:
+    domain_weight: float = setting(0.1, "Weight of the discriminator's loss.", ge=0)
+    reversal: float = setting(1.0, "Scale of the reversed gradient.", ge=0)
+
+
+@dataclass(frozen=True)
+class AldiConfig:
+    mask: float = share(0.5, "Share of a target image's blocks that the student does not see.")
+    block: int = setting(16, "A block's side, in pixels.", ge=1)
+
+
+@dataclass(frozen=True)
+class OracleConfig:
+    with_source: bool = setting(True, "Share the source's burn-in and keep its loss. False: the target's labels alone.")
+
+
+@dataclass(frozen=True)
 class VtConfig:
-    initial_threshold: float | None = share(None, "δ_0. Unset: calibrated on source validation.")
+    caps: bool = setting(True, "Adapt a threshold for each class. False: all stay at δ_0.")
     candidate_threshold: float | None = share(None, "δ_t. Unset: half of δ_0.")
     bins: int = setting(20, "M, the bins of the confidence histogram.", ge=2)
     edge: Literal["right", "left"] = setting("right", "Which edge of the fullest bin is Δ.")
     alpha: float | None = share(None, "α_t. Unset: 1 − 1/steps.")
     beta_start: float = share(0.5, "The annealing factor β at the first step.")
     beta_end: float = share(0.05, "β at the last step.")
-    unsupervised_weight: float = setting(1.0, "Weight of the loss on pseudo-labels.", ge=0)
     domain_weight: float = setting(0.1, "λ_d.", ge=0)
     reversal: float = setting(0.1, "Scale of the reversed gradient.", ge=0)
     instance: bool = setting(True, "Instance-level alignment.")
     saliency: bool = setting(True, "Target the instance-level alignment by saliency.")
     consensus: bool = setting(True, "Consensus between the two levels of discriminator.")
+    align_burn_in: bool = setting(False, "Train the discriminators in burn-in too, which then reads the target.")
 
 
 @dataclass(frozen=True)
 class HtConfig:
     beta: float = share(0.5, "β in the harmony measure.")
     top: float = setting(0.01, "Share of an image's locations in S.", gt=0, le=1)
+    selection: Literal["weight", "rank"] = setting(
+        "weight", "`weight`: HW, on all locations. `rank`: HM-Rank, on S alone."
+    )
     uhl_weight: float = setting(1.0, "λ, on the unsupervised harmonious loss.", ge=0)
     target_weight: float = setting(1.0, "λ_1, on the target loss.", ge=0)
     weight_sign: Literal["release", "printed"] = setting("release", "`release`: exp(h − 1). `printed`: exp(1 − h).")
@@ -123,6 +178,7 @@ class RunConfig:
         "auto", "`auto`: bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU."
     )
     threads: int | None = setting(None, "CPU cores for each worker. Unset: an equal share, up to 8.", ge=1)
+    accumulate: int = setting(1, "Parts that a worker takes its share of a batch in, to save memory.", ge=1)
     log_every: int = setting(10, "Steps between metrics.", ge=1)
     checkpoint_every: int = setting(250, "Steps between checkpoints.", ge=1)
     evaluate_every: int = setting(500, "Adaptation steps between scores of the teacher.", ge=1)
@@ -130,18 +186,28 @@ class RunConfig:
 
 @dataclass(frozen=True)
 class Config:
-    method: str = setting("ht", "`ht`, `vt`, `source-only` or `oracle`.")
-    detector: str = setting("fcos", "`fcos` or `yolo`. With `model.weights` it is `yolo`.")
+    method: str = setting("ht", "`ht`, `vt`, `at`, `mean-teacher`, `aldi`, `source-only`, `oracle`, or `module:Class`.")
+    detector: str = setting(
+        "fcos", "`fcos`, `yolo` (the default with weights), `yolov5`, `faster-rcnn`, or `module:Class`."
+    )
     seed: int = setting(0, "Seeds the weights and every random draw.", ge=0, lt=2**32)
+    ap_rule: Rule = setting("coco", "How AP is computed: see [methods](methods.md#ap-rules).")
     model: ModelConfig = ModelConfig()
     fcos: FcosConfig = FcosConfig()
+    yolov5: YoloV5Config = YoloV5Config()
+    rcnn: RcnnConfig = RcnnConfig()
     data: DataConfig = DataConfig()
     strong: StrongConfig = StrongConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     burn_in: StageConfig = StageConfig()
     adapt: AdaptConfig = AdaptConfig()
+    pseudo: PseudoConfig = PseudoConfig()
     vt: VtConfig = VtConfig()
     ht: HtConfig = HtConfig()
+    at: AtConfig = AtConfig()
+    aldi: AldiConfig = AldiConfig()
+    oracle: OracleConfig = OracleConfig()
+    options: dict[str, float] = field(default_factory=dict, metadata={"description": "Numbers for your own method."})
     run: RunConfig = RunConfig()
 
 

@@ -3,13 +3,27 @@
 Shapes: B images, N box slots, L locations, C classes. Boxes are x1, y1, x2, y2 in pixels.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+T = TypeVar("T")
+
+
+def map_tensors(function: Callable[..., Tensor], first: T, *others: T) -> T:
+    """Apply a function to the matching tensors of nested named tuples."""
+    parts: Any = (first, *others)
+    mapped: Any = None
+    if isinstance(first, Tensor):
+        mapped = function(*parts)
+    elif first is not None:
+        mapped = type(first)(*(map_tensors(function, *fields) for fields in zip(*parts, strict=True)))
+    return mapped  # type: ignore[no-any-return]
 
 
 def _slots(most: int) -> int:
@@ -51,6 +65,7 @@ class View(NamedTuple):
     extent: Tensor  # [B, 4]: the part that is picture and not padding
     boxes: Boxes
     ignored: Boxes  # regions that are neither object nor background
+    seeds: Tensor  # [B]: for any random draw about an image inside a step
 
 
 class Batch(NamedTuple):
@@ -59,6 +74,14 @@ class Batch(NamedTuple):
     source: View
     target: View | None = None  # strong, for the student
     weak_target: View | None = None  # for the teacher
+
+    def split(self, parts: int) -> list["Batch"]:
+        """Every `parts`-th image, from each start."""
+        return (
+            [map_tensors(itemgetter(slice(start, None, parts)), self) for start in range(parts)]
+            if parts > 1
+            else [self]
+        )
 
 
 class Features(NamedTuple):

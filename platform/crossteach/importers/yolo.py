@@ -54,7 +54,7 @@ def splits(path: Path, spec: DataSpec, tree: Tree) -> Splits:
     places = {split: _places(files[0], content, value) for split, value in entries.items()}
     # Roboflow names all three splits, even those that it did not export.
     present = {split: found for split, found in places.items() if any(place.exists() for place in found)}
-    if "train" in places and "train" not in present or not present:
+    if ("train" in places and "train" not in present) or not present:
         missing = next(iter(places.get("train") or next(iter(places.values()))))
         raise UserError(f"{files[0]} names {missing}, which does not exist.")
     return {split: partial(_read_listed, files[0], content, found, tree) for split, found in present.items()}

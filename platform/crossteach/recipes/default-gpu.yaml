@@ -21,3 +21,11 @@ run:
   log_every: 50
   checkpoint_every: 1000
   evaluate_every: 1000
+rcnn:
+  strides: [4, 8, 16, 32, 64]
+  anchors: [32, 64, 128, 256, 512]
+  proposals: 1000
+  regions: 256
+  hidden: 1024
+aldi:
+  block: 32

@@ -9,11 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
-from ..config import Config
-from ..structures import Batch, View
+from ..config import Config, StrongConfig
+from ..structures import Batch, View, map_tensors
 from .dataset import Dataset
 from .geometry import Size, draw_placement, render
 from .strong import Distortion, distort, draw_distortion
@@ -44,16 +43,18 @@ class Stream:
     config: Config
     canvas: Size
     purpose: Purpose
+    strong: StrongConfig
 
     def draw(self, positions: Iterable[int]) -> Drawn:
-        rows, placements, distortions = [], [], []
+        rows, placements, distortions, seeds = [], [], [], []
         for position in positions:
             epoch, place = divmod(position, len(self.data))
             rows.append(self.data[int(_shuffled(len(self.data), self.config.seed, self.purpose, epoch)[place])])
             random = np.random.default_rng([1, self.config.seed, self.purpose, position])
             placements.append(draw_placement(rows[-1], self.canvas, self.config.data, random))
-            distortions.append(draw_distortion(self.config.strong, self.canvas, random))
-        return render(rows, placements, self.canvas), default_collate(distortions)
+            distortions.append(draw_distortion(self.strong, self.canvas, random))
+            seeds.append(int(random.integers(2**32)))
+        return render(rows, placements, self.canvas)._replace(seeds=torch.tensor(seeds)), default_collate(distortions)
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Steps:
         if wanted == "weak":
             return weak
         strong = weak._replace(images=distort(weak.images, move(distortion, device)))
-        return strong if wanted == "strong" else _zip_map(lambda *parts: torch.cat(parts), weak, strong)
+        return strong if wanted == "strong" else map_tensors(lambda *parts: torch.cat(parts), weak, strong)
 
 
 def load(items: Any, keys: Iterable[Any], device: torch.device, processes: int) -> Iterator[Any]:
@@ -97,18 +98,10 @@ def load(items: Any, keys: Iterable[Any], device: torch.device, processes: int) 
 
 
 def move(tensors: T, device: torch.device) -> T:
-    return _zip_map(lambda tensor: tensor.to(device, non_blocking=True), tensors)
+    return map_tensors(lambda tensor: tensor.to(device, non_blocking=True), tensors)
 
 
 def on_device(view: View, device: torch.device) -> View:
     """A rendered view as detectors take it."""
     view = move(view, device)
     return view._replace(images=view.images.float().div_(255))
-
-
-def _zip_map(function: Any, first: T, *others: T) -> T:
-    """Apply a function to the matching tensors of nested named tuples."""
-    parts: Any = (first, *others)
-    if isinstance(first, Tensor):
-        return function(*parts)  # type: ignore[no-any-return]
-    return type(first)(*(_zip_map(function, *fields) for fields in zip(*parts, strict=True)))

@@ -13,7 +13,6 @@ from ..files import fingerprint
 from .shards import ANY_CLASS, Manifest, Row, read_splits
 
 DROPPED = -2
-HELD_OUT_SHARE = 0.1
 HELD_OUT_MOST = 500
 
 
@@ -26,6 +25,7 @@ class DataRef:
     # The model's class for each class of the shards, ANY_CLASS or DROPPED. None: the labels are not read.
     labels: tuple[int, ...] | None = None
     part: Literal["all", "held-out", "rest"] = "all"
+    held_out_share: float = 0.1
 
 
 class Dataset:
@@ -33,7 +33,7 @@ class Dataset:
         self.ref = ref
         manifest = Manifest.read(Path(ref.folder))
         self._splits = [manifest.splits[name] for name in ref.splits]
-        self.hash = fingerprint([split.hash for split in self._splits], ref.labels, ref.part)
+        self.hash = fingerprint([split.hash for split in self._splits], ref.labels, ref.part, ref.held_out_share)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self.ref,)  # a loader process maps the files itself
@@ -48,7 +48,7 @@ class Dataset:
             return np.arange(self._table.num_rows)
         # Ranking by content gives the same draw whatever the files' names, and keeps copies together.
         _, rank = np.unique(np.array(self._table["digest"].to_pylist(), "S16"), return_inverse=True)
-        held = rank < np.clip(round((rank.max() + 1) * HELD_OUT_SHARE), 1, HELD_OUT_MOST)
+        held = rank < np.clip(round((rank.max() + 1) * self.ref.held_out_share), 1, HELD_OUT_MOST)
         return np.flatnonzero(held if self.ref.part == "held-out" else ~held)
 
     def __len__(self) -> int:

@@ -10,6 +10,7 @@ from PIL import Image
 
 from ..config import DataConfig
 from ..structures import Boxes, View
+from .dataset import Dataset
 from .images import open_image, to_rgb
 from .shards import Row
 
@@ -29,8 +30,10 @@ class Placement(NamedTuple):
     flip: bool = False
 
 
-def fit(width: int, height: int, longer_side: float) -> Placement:
-    scale = longer_side / max(width, height)
+def fit(width: int, height: int, size: int, short_side: int | None, zoom: float = 1.0) -> Placement:
+    """Scaled so that its longer side is `size`. With a `short_side` to reach, `size` only caps the longer."""
+    scale = size / max(width, height)
+    scale = zoom * scale if short_side is None else min(scale, zoom * short_side / min(width, height))
     return Placement(max(1, round(width * scale)), max(1, round(height * scale)))
 
 
@@ -38,15 +41,28 @@ def canvas_around(width: float, height: float) -> Size:
     return int(np.ceil(width / STRIDE)) * STRIDE, int(np.ceil(height / STRIDE)) * STRIDE
 
 
-def training_canvas(sizes: NDArray[np.int64], longer_side: int) -> Size:
+def training_canvas(sizes: NDArray[np.int64], config: DataConfig) -> Size:
     """A canvas that holds most images whole, so that wide images do not train on padding."""
-    width, height = np.percentile(sizes / sizes.max(1, keepdims=True) * longer_side, 75, axis=0).round()
+    fitted = [fit(width, height, config.size, config.short_side)[:2] for width, height in sizes.tolist()]
+    width, height = np.percentile(fitted, 75, axis=0)
     return canvas_around(max(width, 2 * STRIDE), max(height, 2 * STRIDE))
+
+
+def box_sides(data: Dataset, config: DataConfig, most_images: int = 2000) -> NDArray[np.float32]:
+    """[boxes, 2]: widths and heights at training size, from images all through the data."""
+    sizes, sides = data.sizes().tolist(), []
+    for index in range(0, len(data), -(-len(data) // most_images)):
+        boxes, _, ignored = data.labels(index)
+        width, height = sizes[index]
+        sides.append(
+            (boxes[:, 2:] - boxes[:, :2])[~ignored] * (fit(width, height, config.size, config.short_side).width / width)
+        )
+    return np.concatenate(sides)
 
 
 def draw_placement(row: Row, canvas: Size, config: DataConfig, random: np.random.Generator) -> Placement:
     zoom = np.exp(random.uniform(*np.log(sorted(config.zoom))))
-    width, height, *_ = fit(row.width, row.height, config.size * zoom)
+    width, height, *_ = fit(row.width, row.height, config.size, config.short_side, zoom)
     left, top = (round(random.random() * slack) for slack in (canvas[0] - width, canvas[1] - height))
     return Placement(width, height, left, top, bool(random.random() < config.flip))
 
@@ -67,6 +83,7 @@ def render(rows: Sequence[Row], placements: Sequence[Placement], canvas: Size) -
         extent=torch.tensor(extents, dtype=torch.float32),
         boxes=Boxes.pad(boxes, labels),
         ignored=Boxes.pad(regions, [np.zeros(len(region), np.int64) for region in regions]),
+        seeds=torch.zeros(len(rows), dtype=torch.int64),
     )
 
 

@@ -1,15 +1,21 @@
-"""The detectors, by name. Each is imported only when asked for, since Ultralytics is AGPL and slow to load."""
+"""The detectors. Importing this package loads neither torch nor Ultralytics, which is AGPL."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from ..registry import load_class
 
 if TYPE_CHECKING:
     from .base import Detector
 
-DETECTORS = {"fcos": "fcos:Fcos", "yolo": "yolo:Yolo"}
+DETECTORS = {
+    "fcos": f"{__name__}.fcos:Fcos",
+    "yolo": f"{__name__}.yolo:Yolo",
+    "yolov5": f"{__name__}.yolov5:YoloV5",
+    "faster-rcnn": f"{__name__}.faster_rcnn:FasterRcnn",
+}
 
 
 def detector_class(name: str) -> type["Detector"]:
-    module, attribute = DETECTORS[name].split(":")
-    found: type[Detector] = getattr(import_module(f".{module}", __name__), attribute)
-    return found
+    from .base import Detector
+
+    return load_class("detector", name, DETECTORS, Detector)  # type: ignore[type-abstract]

@@ -1,7 +1,8 @@
-"""Any timm model as three maps, at strides 8, 16 and 32."""
+"""Any timm model as maps at given strides."""
 
 import inspect
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import timm
@@ -9,9 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..config import ModelConfig
 from ..errors import UserError, suggest
 
-STRIDES = [8, 16, 32]
+STRIDES = (8, 16, 32)
 # What makes each family of transformers accept any image size.
 ANY_SIZE = {"dynamic_img_size": True, "dynamic_img_pad": True, "strict_img_size": False}
 
@@ -27,15 +29,17 @@ class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str, pretrained: bool, standardize: bool = False) -> None:
+    def __init__(self, config: ModelConfig, pretrained: bool, strides: Sequence[int] = STRIDES) -> None:
         super().__init__()
-        self.standardize = standardize
+        name, self.standardize, self.strides = config.backbone, config.standardize, strides
+        self.pooled = "vgg" in name  # timm ends VGG's stages before their pooling, and the papers read them after it
         self.network = _create(name, pretrained)
         self.reductions: list[int] = self.network.feature_info.reduction()
         self.stage_channels: list[int] = self.network.feature_info.channels()
         # For each stride, the deepest stage that is nearest to it. `forward` resamples the rest of the way.
         stages = range(len(self.reductions))
-        self.taken = [min(stages, key=lambda i: (abs(math.log(self.reductions[i] / s)), -i)) for s in STRIDES]
+        wanted = [stride / 2 if self.pooled else stride for stride in strides]
+        self.taken = [min(stages, key=lambda i: (abs(math.log(self.reductions[i] / s)), -i)) for s in wanted]
         self.channels = [self.stage_channels[i] for i in self.taken]
         for statistic in ("mean", "std"):
             self.register_buffer(statistic, torch.tensor(self.network.pretrained_cfg[statistic]).view(1, 3, 1, 1))
@@ -55,10 +59,11 @@ class Backbone(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         stages = self._stages(images)
-        sizes = [(images.shape[2] // stride, images.shape[3] // stride) for stride in STRIDES]
+        maps = [F.max_pool2d(stages[i], 2) if self.pooled else stages[i] for i in self.taken]
+        sizes = [(images.shape[2] // stride, images.shape[3] // stride) for stride in self.strides]
         return [
-            stages[i] if stages[i].shape[2:] == size else F.interpolate(stages[i], size, mode="bilinear")
-            for i, size in zip(self.taken, sizes, strict=True)
+            level if level.shape[2:] == size else F.interpolate(level, size, mode="bilinear")
+            for level, size in zip(maps, sizes, strict=True)
         ]
 
     def early_parameters(self, stride: int) -> list[nn.Parameter]:

@@ -1,17 +1,19 @@
 """What a method may ask of a detector."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
-from ..config import FcosConfig, ModelConfig
-from ..ops.boxes import contains, pick, suppress
-from ..structures import Boxes, Dense, Features, Terms, View
+from ..config import FcosConfig, ModelConfig, RcnnConfig, YoloV5Config
+from ..errors import UserError
+from ..ops.boxes import contains, counted, giou, pick, suppress
+from ..ops.losses import quality_focal
+from ..structures import Boxes, Dense, Features, Term, Terms, View
 
-CANDIDATES_PER_BOX = 10  # scores that enter NMS, for each box that may leave it
+CANDIDATES_PER_BOX = 4  # scores that enter NMS, for each box that may leave it
 
 
 @dataclass(frozen=True)
@@ -21,61 +23,99 @@ class Spec:
     detector: str
     classes: tuple[str, ...]
     size: int
+    short_side: int | None = None
     model: ModelConfig = field(default_factory=ModelConfig)
     fcos: FcosConfig = field(default_factory=FcosConfig)
+    yolov5: YoloV5Config = field(default_factory=YoloV5Config)
+    rcnn: RcnnConfig = field(default_factory=RcnnConfig)
     network: dict[str, Any] | None = None  # an Ultralytics architecture
     origin: str | None = None  # where the first weights came from; None if they were random
 
 
+class Guide(NamedTuple):
+    """A teacher of the same architecture, and its features of the same images."""
+
+    teacher: Any
+    features: Features
+
+
 class Detector(nn.Module, ABC):
-    strides: list[int]  # of the neck's maps
+    strides: list[int]  # of the neck's maps. The backbone's are the first of them.
     backbone_channels: list[int]
     neck_channels: list[int]
+    nms_iou = 0.5
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, pretrained: bool = False) -> None:
+        """Without `pretrained`, nothing is downloaded: the weights are about to be loaded."""
         super().__init__()
         self.spec = spec
 
     @classmethod
-    @abstractmethod
-    def initial(cls, spec: Spec) -> "Detector":
+    def initial(cls, spec: Spec) -> Self:
         """A detector ready for training, with whatever pretrained weights the spec names."""
+        if spec.model.weights is not None:
+            raise UserError("--weights takes an Ultralytics model, which needs --detector yolo or yolov5.")
+        origin = f"timm/{spec.model.backbone}" if spec.model.pretrained else None
+        return cls(replace(spec, origin=origin), spec.model.pretrained)
+
+    def fit_to(self, sides: Tensor) -> None:
+        """Before training, adjust to the width and height [boxes, 2] of the source's boxes, in input pixels."""
+
+    def early_parameters(self, stride: int) -> list[nn.Parameter]:
+        """The parameters behind the maps of this stride and finer."""
+        return []
 
     @abstractmethod
     def features(self, images: Tensor) -> Features:
         """Images are [B, 3, H, W], RGB from 0 to 1, with sides that are multiples of 32."""
 
     @abstractmethod
-    def loss(self, features: Features, view: View) -> Terms:
-        """The supervised loss against `view.boxes`. Padding and ignored regions do not count."""
+    def loss(self, features: Features, view: View, guide: Guide | None = None) -> Terms:
+        """The loss against `view.boxes`. Padding and ignored regions do not count.
+
+        With a guide, the boxes choose the locations and its soft outputs are the targets there.
+        The names of regression terms end in `box`, `distance` or `iou`, before any `_<level>`.
+        """
 
     @abstractmethod
+    def candidates(self, features: Features, extent: Tensor, count: int) -> Boxes:
+        """Each image's best `count` boxes, before NMS."""
+
     def detect(
         self, features: Features, extent: Tensor, min_score: float, limit: int, nms: float | None = None
     ) -> Boxes:
         """Up to `limit` boxes an image, best first, inside `extent`. `nms` replaces the detector's own IoU."""
-
-    @abstractmethod
-    def early_parameters(self, stride: int) -> list[nn.Parameter]:
-        """The parameters behind the maps of this stride and finer."""
+        found = clipped(self.candidates(features, extent, limit * CANDIDATES_PER_BOX), extent)
+        return suppress(found.where(found.scores > min_score), self.nms_iou if nms is None else nms, limit)
 
 
 class DenseDetector(Detector):
     """A detector that predicts at every location."""
 
-    nms_iou: float
-    class_gain = 1.0  # the weight of the class term among this detector's losses
+    # The weights of the class and box terms among this detector's losses, per positive location.
+    class_gain = 1.0
+    box_gain = 1.0
 
     @abstractmethod
     def dense(self, features: Features) -> Dense: ...
 
-    @abstractmethod
-    def distill_boxes(self, student: Dense, teacher: Dense, weight: Tensor, on_picture: Tensor) -> Terms:
-        """Losses that draw the student's localisation toward the teacher's, each location weighted [B, L]."""
+    def distill_boxes(self, student: Dense, teacher: Dense, weight: Tensor, used: Tensor) -> Terms:
+        """Losses that draw the student's localisation toward the teacher's, at the `used` locations, weighted [B, L].
 
-    def detect(
-        self, features: Features, extent: Tensor, min_score: float, limit: int, nms: float | None = None
-    ) -> Boxes:
+        Boxes are untrained on background, so by default each counts by the teacher's score.
+        """
+        score = teacher.logits.amax(-1).sigmoid() * used
+        losses = weight * score * (1 - giou(student.boxes, teacher.boxes))
+        return {"box": Term(self.box_gain * losses.sum(), score.sum())}
+
+    def soft_class_loss(self, student: Dense, guide: Guide, view: View, positives: Tensor) -> Term:
+        """For a head whose class scores also say what is background, so that every location has to learn them."""
+        with torch.no_grad():
+            targets = guide.teacher.dense(guide.features).logits.sigmoid()
+        losses = quality_focal(student.logits, targets).sum(-1) * counted(view, student.points)
+        return Term(self.class_gain * losses.sum(), positives)
+
+    def candidates(self, features: Features, extent: Tensor, count: int) -> Boxes:
         dense = self.dense(features)
         scores = dense.logits.sigmoid()
         if dense.iou_logits is not None:
@@ -83,12 +123,20 @@ class DenseDetector(Detector):
         # A cell at the picture's edge may have its centre on the padding.
         reach = extent + extent.new_tensor([-1, -1, 1, 1]) * self.strides[0]
         scores = (scores * contains(reach, dense.points)[..., None]).flatten(1)
-        best, index = scores.topk(min(limit * CANDIDATES_PER_BOX, scores.shape[1]))
+        best, index = scores.topk(min(count, scores.shape[1]))
         classes = len(self.spec.classes)
-        xyxy = pick(dense.boxes, index // classes)
-        xyxy = torch.clamp(xyxy, extent[:, None, :2].repeat(1, 1, 2), extent[:, None, 2:].repeat(1, 1, 2))
-        valid = (best > min_score) & (xyxy[..., 2:] > xyxy[..., :2]).all(-1)
-        return suppress(Boxes(xyxy, index % classes, best, valid), self.nms_iou if nms is None else nms, limit)
+        return Boxes(pick(dense.boxes, index // classes), index % classes, best, best > 0)
+
+
+def clipped(found: Boxes, extent: Tensor) -> Boxes:
+    """Within each image's extent. Those with nothing left are no longer valid."""
+    xyxy = torch.clamp(found.xyxy, extent[:, None, :2].repeat(1, 1, 2), extent[:, None, 2:].repeat(1, 1, 2))
+    return found._replace(xyxy=xyxy).where((xyxy[..., 2:] > xyxy[..., :2]).all(-1))
+
+
+def without_regression(terms: Terms) -> Terms:
+    regression = ("box", "distance", "iou")
+    return {name: term for name, term in terms.items() if not name.rstrip("_0123456789").endswith(regression)}
 
 
 def per_location(maps: list[Tensor]) -> Tensor:

@@ -1,39 +1,20 @@
 """FCOS with an IoU branch in place of centre-ness, as Harmonious Teacher uses it."""
 
 import math
-from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import sigmoid_focal_loss
 
-from ..errors import UserError
 from ..ops import assign
 from ..ops.boxes import counted, from_distances, giou, grid, iou, pick
 from ..ops.losses import cross_entropy, mean_over, one_class, varifocal
 from ..structures import Dense, Features, Term, Terms, View
 from .backbone import Backbone
-from .base import DenseDetector, Spec, per_location
+from .base import DenseDetector, Guide, Spec, per_location
+from .pyramid import Pyramid
 
 PRIOR = 0.01  # every class's score before training
-
-
-class Pyramid(nn.Module):
-    def __init__(self, channels: list[int], width: int, levels: int) -> None:
-        super().__init__()
-        self.lateral = nn.ModuleList(nn.Conv2d(each, width, 1) for each in channels)
-        self.smooth = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in channels)
-        self.extra = nn.ModuleList(nn.Conv2d(width, width, 3, 2, 1) for _ in range(levels - len(channels)))
-
-    def forward(self, maps: list[Tensor]) -> list[Tensor]:
-        merged = [lateral(level) for lateral, level in zip(self.lateral, maps, strict=True)]
-        for i in reversed(range(len(merged) - 1)):
-            merged[i] = merged[i] + F.interpolate(merged[i + 1], scale_factor=2)
-        levels = [smooth(level) for smooth, level in zip(self.smooth, merged, strict=True)]
-        for i, extra in enumerate(self.extra):
-            levels.append(extra(levels[-1].relu() if i else levels[-1]))
-        return levels
 
 
 def _tower(width: int, convs: int) -> nn.Sequential:
@@ -49,7 +30,7 @@ class Fcos(DenseDetector):
     def __init__(self, spec: Spec, pretrained: bool = False) -> None:
         super().__init__(spec)
         width, levels = spec.model.width, spec.fcos.levels
-        self.backbone = Backbone(spec.model.backbone, pretrained, spec.model.standardize)
+        self.backbone = Backbone(spec.model, pretrained)
         self.pyramid = Pyramid(self.backbone.channels, width, levels)
         self.class_tower = _tower(width, spec.fcos.tower_convs)
         self.box_tower = _tower(width, spec.fcos.tower_convs)
@@ -62,13 +43,6 @@ class Fcos(DenseDetector):
             nn.init.normal_(head.weight, std=0.01)
             nn.init.constant_(head.get_parameter("bias"), bias)
         nn.init.zeros_(self.scores.get_parameter("bias")[-1:])
-
-    @classmethod
-    def initial(cls, spec: Spec) -> "Fcos":
-        if spec.model.weights is not None:
-            raise UserError("--weights takes an Ultralytics model, which needs --detector yolo.")
-        origin = f"timm/{spec.model.backbone}" if spec.model.pretrained else None
-        return cls(replace(spec, origin=origin), spec.model.pretrained)
 
     def early_parameters(self, stride: int) -> list[nn.Parameter]:
         return self.backbone.early_parameters(stride)
@@ -84,7 +58,7 @@ class Fcos(DenseDetector):
         distances = per_location(raw).clamp(max=10).exp() * strides[:, None]
         return Dense(scores[..., :-1], from_distances(points, distances), scores[..., -1], points, strides)
 
-    def loss(self, features: Features, view: View) -> Terms:
+    def loss(self, features: Features, view: View, guide: Guide | None = None) -> Terms:
         dense, config = self.dense(features), self.spec.fcos
         assert dense.iou_logits is not None
         index, positive = assign.by_size(dense, view.boxes, config.first_range, config.center_radius)
@@ -94,15 +68,16 @@ class Fcos(DenseDetector):
             class_loss = varifocal(dense.logits, one_class(labels, overlap.detach() * positive, classes))
         else:
             class_loss = sigmoid_focal_loss(dense.logits, one_class(labels, positive.float(), classes))
+        hard = Term((class_loss.sum(-1) * (counted(view, dense.points) | positive)).sum(), positive.sum())
         return {
-            "class": Term((class_loss.sum(-1) * (counted(view, dense.points) | positive)).sum(), positive.sum()),
+            "class": hard if guide is None else self.soft_class_loss(dense, guide, view, hard.count),
             "box": mean_over(-overlap.clamp(min=1e-6).log(), positive),
             "iou": mean_over(cross_entropy(dense.iou_logits, overlap.detach()), positive),
         }
 
-    def distill_boxes(self, student: Dense, teacher: Dense, weight: Tensor, on_picture: Tensor) -> Terms:
+    def distill_boxes(self, student: Dense, teacher: Dense, weight: Tensor, used: Tensor) -> Terms:
         assert student.iou_logits is not None and teacher.iou_logits is not None
         return {
-            "box": mean_over(weight * (1 - giou(student.boxes, teacher.boxes)), on_picture),
-            "iou": mean_over(weight * cross_entropy(student.iou_logits, teacher.iou_logits.sigmoid()), on_picture),
+            "box": mean_over(weight * (1 - giou(student.boxes, teacher.boxes)), used),
+            "iou": mean_over(weight * cross_entropy(student.iou_logits, teacher.iou_logits.sigmoid()), used),
         }

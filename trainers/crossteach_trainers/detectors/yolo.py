@@ -1,52 +1,28 @@
 """Ultralytics' anchor-free YOLO networks, with their loss in padded form."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..ops import assign
-from ..ops.boxes import ciou, counted, from_distances, giou, grid, pick, to_distances
+from ..ops.boxes import ciou, counted, from_distances, grid, pick, to_distances
 from ..ops.losses import cross_entropy, distribution_focal, one_class
 from ..structures import Dense, Features, Term, Terms, View, named
-from .base import DenseDetector, Spec, per_location
-from .yolo_networks import TimmBody, UltralyticsBody, give_classes, read_weights
+from .base import Guide, Spec, per_location
+from .yolo_networks import YoloFamily, give_classes, plain_head
 
 BOX_GAIN, CLASS_GAIN, DISTANCE_GAIN = 7.5, 0.5, 1.5  # Ultralytics' defaults
 LOCATIONS_PER_BOX = 10
 
 
-class Yolo(DenseDetector):
+class Yolo(YoloFamily):
     nms_iou = 0.7
-    class_gain = CLASS_GAIN
+    class_gain, box_gain = CLASS_GAIN, BOX_GAIN
 
-    def __init__(self, spec: Spec, pretrained: bool = False, trained: Any = None) -> None:
-        """`trained` is an Ultralytics model to take every weight from."""
-        super().__init__(spec)
-        self.body: TimmBody | UltralyticsBody
-        if spec.network is None:
-            self.body, self.head = TimmBody.with_head(spec, pretrained)
-        else:
-            self.body, self.head = UltralyticsBody.with_head(spec.network, trained)
-        give_classes(self.head, spec, trained.names if trained is not None else {})
-        self.strides = [int(stride) for stride in self.head.stride]
-        self.backbone_channels, self.neck_channels = self.body.backbone_channels, self.body.neck_channels
-
-    @classmethod
-    def initial(cls, spec: Spec) -> "Yolo":
-        if spec.model.weights is None:
-            origin = f"timm/{spec.model.backbone}" if spec.model.pretrained else None
-            return cls(replace(spec, origin=origin), spec.model.pretrained)
-        network, trained, origin = read_weights(spec.model.weights, len(spec.classes))
-        return cls(replace(spec, network=network, origin=origin), trained=trained)
-
-    def early_parameters(self, stride: int) -> list[nn.Parameter]:
-        return self.body.early_parameters(stride)
-
-    def features(self, images: Tensor) -> Features:
-        features: Features = self.body(images)
-        return features
+    def add_head(self, spec: Spec, own_head: Any, known: dict[int, str]) -> None:
+        self.head = plain_head(self.neck_channels, len(spec.classes)) if own_head is None else own_head
+        give_classes(self.head, spec, known)
 
     def dense(self, features: Features) -> Dense:
         return self._predict(features.neck, self.head.cv2, self.head.cv3)[0]
@@ -62,8 +38,11 @@ class Yolo(DenseDetector):
         points, strides = grid(maps, self.strides)
         return Dense(logits, from_distances(points, distances * strides[:, None]), None, points, strides), sides
 
-    def loss(self, features: Features, view: View) -> Terms:
-        terms = self._head_loss(*self._predict(features.neck, self.head.cv2, self.head.cv3), view, LOCATIONS_PER_BOX)
+    def loss(self, features: Features, view: View, guide: Guide | None = None) -> Terms:
+        dense, sides = self._predict(features.neck, self.head.cv2, self.head.cv3)
+        terms = self._head_loss(dense, sides, view, LOCATIONS_PER_BOX)
+        if guide is not None:
+            terms["class"] = self.soft_class_loss(dense, guide, view, terms["class"].count)
         if getattr(self.head, "one2one_cv2", None) is not None:
             # YOLO26's NMS-free head learns beside the one that detects here, and does not shape the features.
             maps = [level.detach() for level in features.neck]
@@ -91,8 +70,3 @@ class Yolo(DenseDetector):
             "box": Term(BOX_GAIN * (weight * (1 - ciou(pick(dense.boxes, at), truth))).sum(), count),
             "distance": Term(DISTANCE_GAIN * (weight * distance_loss.mean(-1)).sum(), count),
         }
-
-    def distill_boxes(self, student: Dense, teacher: Dense, weight: Tensor, on_picture: Tensor) -> Terms:
-        # YOLO's boxes are untrained on background, so each counts by the teacher's score.
-        score = teacher.logits.amax(-1).sigmoid() * on_picture
-        return {"box": Term(BOX_GAIN * (weight * score * (1 - giou(student.boxes, teacher.boxes))).sum(), score.sum())}

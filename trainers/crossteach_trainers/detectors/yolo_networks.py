@@ -6,8 +6,10 @@ import json
 import math
 import os
 import tempfile
+from abc import abstractmethod
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -17,7 +19,7 @@ from torch import Tensor, nn
 from ..errors import UserError
 from ..structures import Features
 from .backbone import STRIDES, Backbone
-from .base import Spec
+from .base import DenseDetector, Spec
 
 # Left alone, the import probes the network, enables analytics and pip, writes settings into the
 # user's home, takes the process down to one thread, and replaces functions of torch and Pillow.
@@ -44,22 +46,13 @@ class TimmBody(nn.Module):
 
     def __init__(self, spec: Spec, pretrained: bool) -> None:
         super().__init__()
-        self.backbone = Backbone(spec.model.backbone, pretrained, spec.model.standardize)
+        self.backbone = Backbone(spec.model, pretrained)
         self.backbone_channels = c3, c4, c5 = self.backbone.channels
         self.neck_channels = n3, n4, n5 = [spec.model.width << level for level in range(3)]
         self.pool = SPPF(c5, n5)
         self.up4, self.up3 = C2f(n5 + c4, n4), C2f(n4 + c3, n3)
         self.reduce3, self.down4 = Conv(n3, n3, 3, 2), C2f(n3 + n4, n4)
         self.reduce4, self.down5 = Conv(n4, n4, 3, 2), C2f(n4 + n5, n5)
-
-    @classmethod
-    def with_head(cls, spec: Spec, pretrained: bool) -> tuple["TimmBody", Any]:
-        body = cls(spec, pretrained)
-        head = _PlainDetect(len(spec.classes), ch=body.neck_channels)
-        head.stride = torch.tensor(STRIDES)
-        for branch in head.cv2:  # start from boxes a few cells wide
-            branch[-1].bias.data.copy_(-0.4 * torch.arange(head.reg_max).repeat(4))
-        return body, head
 
     def forward(self, images: Tensor) -> Features:
         maps = c3, c4, c5 = self.backbone(images)
@@ -91,21 +84,6 @@ class UltralyticsBody(nn.Module):
         self.backbone_channels = [outputs[i].shape[1] for i in self.backbone_layers]
         self.neck_channels = [outputs[i].shape[1] for i in self.neck_layers]
 
-    @classmethod
-    def with_head(cls, network: dict[str, Any], trained: Any) -> tuple["UltralyticsBody", Any]:
-        try:
-            model = DetectionModel(copy.deepcopy(network), verbose=False)
-            if trained is not None:
-                model.load_state_dict(trained.float().state_dict())
-        except Exception as error:  # a model's YAML can fail in any layer's constructor
-            raise UserError(f"--weights is not a network that can be trained: {str(error)[:300]}") from error
-        head = model.model[-1]
-        if type(head).__name__ not in ("Detect", "v10Detect") or int(model.stride.max()) > 32:
-            raise UserError(
-                "--weights must be a YOLO box detector with strides up to 32 (no segment, pose, OBB or P6)."
-            )
-        return cls(model), head
-
     def _run(self, images: Tensor) -> list[Tensor]:
         outputs = [images]  # -1 means the previous layer, so the images stand last until there is one
         for i, layer in enumerate(self.layers):
@@ -122,6 +100,57 @@ class UltralyticsBody(nn.Module):
         return [parameter for layer in early for parameter in layer.parameters()]
 
 
+class YoloFamily(DenseDetector):
+    """A YOLO backbone and neck, Ultralytics' own or on timm, under the head that a subclass adds."""
+
+    def __init__(self, spec: Spec, pretrained: bool = False, trained: Any = None) -> None:
+        """`trained` is an Ultralytics model to take the weights from."""
+        super().__init__(spec)
+        model = _ultralytics_model(spec.network, trained) if spec.network is not None else None
+        self.body = TimmBody(spec, pretrained) if model is None else UltralyticsBody(model)
+        self.strides = list(STRIDES) if model is None else [int(stride) for stride in model.stride]
+        self.backbone_channels, self.neck_channels = self.body.backbone_channels, self.body.neck_channels
+        self.add_head(spec, None if model is None else model.model[-1], {} if trained is None else trained.names)
+
+    @abstractmethod
+    def add_head(self, spec: Spec, own_head: Any, known: dict[int, str]) -> None:
+        """`own_head` is the Ultralytics model's, if there is one, and `known` are the classes it was trained on."""
+
+    @classmethod
+    def initial(cls, spec: Spec) -> Self:
+        if spec.model.weights is None:
+            return super().initial(spec)
+        network, trained, origin = _read_weights(spec.model.weights, len(spec.classes))
+        return cls(replace(spec, network=network, origin=origin), trained=trained)
+
+    def early_parameters(self, stride: int) -> list[nn.Parameter]:
+        return self.body.early_parameters(stride)
+
+    def features(self, images: Tensor) -> Features:
+        features: Features = self.body(images)
+        return features
+
+
+def _ultralytics_model(network: dict[str, Any], trained: Any) -> Any:
+    try:
+        model = DetectionModel(copy.deepcopy(network), verbose=False)
+        if trained is not None:
+            model.load_state_dict(trained.float().state_dict())
+    except Exception as error:  # a model's YAML can fail in any layer's constructor
+        raise UserError(f"--weights is not a network that can be trained: {str(error)[:300]}") from error
+    if type(model.model[-1]).__name__ not in ("Detect", "v10Detect") or int(model.stride.max()) > 32:
+        raise UserError("--weights must be a YOLO box detector with strides up to 32 (no segment, pose, OBB or P6).")
+    return model
+
+
+def plain_head(channels: list[int], classes: int) -> Any:
+    head = _PlainDetect(classes, ch=channels)
+    head.stride = torch.tensor(STRIDES)
+    for branch in head.cv2:  # start from boxes a few cells wide
+        branch[-1].bias.data.copy_(-0.4 * torch.arange(head.reg_max).repeat(4))
+    return head
+
+
 @torch.no_grad()
 def give_classes(head: Any, spec: Spec, known: dict[int, str]) -> None:
     """Make the head score the spec's classes. Those it knows by name keep their weights."""
@@ -136,7 +165,7 @@ def give_classes(head: Any, spec: Spec, known: dict[int, str]) -> None:
                     branch[-1].weight[new], branch[-1].bias[new] = old.weight[row], old.bias[row]
 
 
-def read_weights(weights: str, classes: int) -> tuple[dict[str, Any], Any, str | None]:
+def _read_weights(weights: str, classes: int) -> tuple[dict[str, Any], Any, str | None]:
     """An architecture and, unless `weights` is a YAML file, the trained model and where it came from."""
     is_yaml = weights.endswith((".yaml", ".yml"))
     file = weights if is_yaml or weights.endswith(".pt") else f"{weights}.pt"

@@ -22,3 +22,12 @@ class Job:
     target_val: DataRef | None
     out: str
     cache: str | None = None  # where burn-ins are shared between runs
+
+    @property
+    def on_target_alone(self) -> bool:
+        return self.config.method == "oracle" and not self.config.oracle.with_source
+
+    @property
+    def labelled(self) -> DataRef:
+        """What burn-in learns from."""
+        return self.target if self.on_target_alone else self.source

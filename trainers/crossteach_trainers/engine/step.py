@@ -1,20 +1,26 @@
-"""One optimizer step, the same on every worker."""
+"""One optimizer step, the same on every worker and for any accumulation."""
 
 import inspect
 import math
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..config import OptimizerConfig
+from ..config import OptimizerConfig, StageConfig
 from ..methods.base import Method
 from ..ops.schedules import cosine, ramp
 from ..structures import Batch
 from . import collectives
 from .runtime import Runtime
+
+
+def learning_rate(stage: StageConfig, progress: float) -> float:
+    decay = cosine(1, stage.final_lr, progress) if stage.schedule == "cosine" else 1 - (1 - stage.final_lr) * progress
+    return stage.lr * ramp(progress, stage.warmup) * decay
 
 
 class Stepper:
@@ -23,7 +29,7 @@ class Stepper:
         self.parameters = [parameter for parameter in method.parameters() if parameter.requires_grad]
         self.optimizer = _optimizer(self.parameters, method.config.optimizer)
         self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.precision == "fp16")
-        self.module = _data_parallel(method) if collectives.workers() > 1 else method
+        self.ddp = _data_parallel(method) if collectives.workers() > 1 else None
         self._buffers = list(method.buffers())
         self._buffers_before = [buffer.clone() for buffer in self._buffers]
 
@@ -32,31 +38,24 @@ class Stepper:
 
         Returns each term's value and, if the step was bad and so changed nothing, what was not finite.
         """
-        method, stage = self.method, self.method.stage
-        progress = step / stage.steps
+        method, config = self.method, self.method.config.optimizer
         for group in self.optimizer.param_groups:
-            group["lr"] = stage.lr * ramp(progress, stage.warmup) * cosine(1, stage.final_lr, progress)
-        torch.manual_seed(hash((method.config.seed, step, collectives.rank())))  # for backbones with dropout
+            group["lr"] = learning_rate(method.stage, step / method.stage.steps)
         torch._foreach_copy_(self._buffers_before, self._buffers)
-
-        with self.runtime.autocast():
-            terms = self.module(batch, progress)
-        totals = torch.stack([term.total for term in terms.values()])
-        sums, counts = collectives.total(torch.stack([totals, torch.stack([t.count.float() for t in terms.values()])]))
-        counts = counts.clamp(min=1)
-        # DDP averages the gradients, and each worker's total is already divided by the global count.
-        self.scaler.scale((totals / counts).sum() * collectives.workers()).backward()  # type: ignore[no-untyped-call]
+        names, terms = self._backward(batch.split(method.config.run.accumulate), step)
         self.scaler.unscale_(self.optimizer)
         norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None], foreach=True)
 
-        *values, gradient = torch.cat([sums / counts, norm[None]]).tolist()
-        report = dict(zip(terms, values, strict=True))
+        *values, gradient = torch.cat([collectives.total(terms), norm[None]]).tolist()
+        report = dict(zip(names, values, strict=True))
         fault = next((name for name, value in report.items() if not math.isfinite(value)), None)
         if fault is None and math.isfinite(gradient):
-            if gradient > method.config.optimizer.clip_norm:
-                nn.utils.clip_grads_with_norm_(self.parameters, method.config.optimizer.clip_norm, norm, foreach=True)
+            if config.clip_value is not None:
+                nn.utils.clip_grad_value_(self.parameters, config.clip_value, foreach=True)
+            elif gradient > config.clip_norm:
+                nn.utils.clip_grads_with_norm_(self.parameters, config.clip_norm, norm, foreach=True)
             self.optimizer.step()
-            method.after_step()
+            method.after_step(step / method.stage.steps)
         else:
             torch._foreach_copy_(self._buffers, self._buffers_before)
             if fault is None and self.scaler.get_scale() <= 1:  # above 1, fp16 is still finding its scale
@@ -65,18 +64,45 @@ class Stepper:
         self.optimizer.zero_grad()
         return report, fault
 
+    def _backward(self, parts: list[Batch], step: int) -> tuple[list[str], Tensor]:
+        """Gradients of the sum of terms, each over its count in the global batch. Returns this worker's share of each."""
+        # A part's weight depends on the counts of the parts after it, so those are first run without gradients.
+        with torch.no_grad():
+            later = [self._forward(self.method, part, step, i)[2] for i, part in enumerate(parts) if i]
+        if later:
+            torch._foreach_copy_(self._buffers, self._buffers_before)
+        self.method.before_step()
+        shares = []
+        for i, part in enumerate(parts):
+            with self.ddp.no_sync() if self.ddp and i < len(parts) - 1 else nullcontext():
+                names, totals, own = self._forward(self.ddp or self.method, part, step, i)
+                if i == 0:
+                    counts = collectives.total(sum(later, own)).clamp(min=1)
+                shares.append(totals / counts)
+                self.scaler.scale(shares[-1].sum() * collectives.workers()).backward()  # DDP divides by the workers
+        return names, torch.stack(shares).sum(0)
+
+    def _forward(self, module: nn.Module, batch: Batch, step: int, part: int) -> tuple[list[str], Tensor, Tensor]:
+        torch.manual_seed(hash((self.method.config.seed, step, collectives.rank(), part)))  # for networks with dropout
+        with self.runtime.autocast():
+            terms = module(batch, step / self.method.stage.steps)
+        totals, counts = (
+            torch.stack([value.float() for value in values]) for values in zip(*terms.values(), strict=True)
+        )
+        return list(terms), totals, counts
+
 
 def _optimizer(parameters: list[nn.Parameter], config: OptimizerConfig) -> torch.optim.Optimizer:
     groups: list[dict[str, Any]] = [
         {"params": [p for p in parameters if p.ndim > 1], "weight_decay": config.weight_decay},
         {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
     ]
-    if config.name == "sgd":
-        return torch.optim.SGD(groups, momentum=config.momentum, fused=True)
-    return torch.optim.AdamW(groups, betas=(config.momentum, 0.99), fused=True)
+    if config.name == "adamw":
+        return torch.optim.AdamW(groups, betas=(config.momentum, 0.99), fused=True)
+    return torch.optim.SGD(groups, momentum=config.momentum, nesterov=config.name == "nesterov", fused=True)
 
 
-def _data_parallel(method: Method) -> nn.Module:
+def _data_parallel(method: Method) -> DistributedDataParallel:
     # Methods keep their own buffers in step. The switch has another name from torch 2.14.
     known = inspect.signature(DistributedDataParallel).parameters
     switch: dict[str, Any] = {"forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers": False}

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
-from numpy.typing import NDArray
 
 from ..data.dataset import Dataset
 from ..data.shards import ANY_CLASS
-from .inference import MOST_BOXES, Found
+from .inference import Found
 
 
 def _coco_box(xyxy: list[float]) -> dict[str, Any]:
@@ -17,12 +15,12 @@ def _coco_box(xyxy: list[float]) -> dict[str, Any]:
     return {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1)}
 
 
-def coco_scores(found: Sequence[Found], data: Dataset, classes: Sequence[str]) -> dict[str, Any]:
-    """AP50 and AP50:95 in percent, as means over the classes that have boxes, and for each of those."""
+def coco_precision(found: Sequence[Found], data: Dataset, classes: int) -> dict[int, list[float]]:
+    """For each class that has boxes, its AP at IoU 0.5, 0.55, …, 0.95."""
     truth, detections = [], []
     for image, boxes in enumerate(found):
         for xyxy, label, ignored in zip(*(part.tolist() for part in data.labels(image)), strict=True):
-            for category in range(len(classes)) if label == ANY_CLASS else [label]:
+            for category in range(classes) if label == ANY_CLASS else [label]:
                 truth.append({"image_id": image, "category_id": category, "iscrowd": int(ignored), **_coco_box(xyxy)})
         for xyxy, label, score in zip(*(part.tolist() for part in boxes), strict=True):
             detections.append({"image_id": image, "category_id": label, "score": score, **_coco_box(xyxy)})
@@ -31,28 +29,16 @@ def coco_scores(found: Sequence[Found], data: Dataset, classes: Sequence[str]) -
         return COCO(
             {
                 "images": [{"id": image} for image in range(len(found))],
-                "categories": [{"id": label} for label in range(len(classes))],
+                "categories": [{"id": label} for label in range(classes)],
                 "annotations": [{"id": number, **box} for number, box in enumerate(annotations, 1)],
             },
             use_deepcopy=False,
         )
 
     evaluator = COCOeval_faster(collection(truth), collection(detections), "bbox", print_function=lambda *_: None)
-    evaluator.params.maxDets = [MOST_BOXES]
+    evaluator.params.maxDets = [100]  # of each class in an image
     evaluator.params.areaRng, evaluator.params.areaRngLbl = [[0, 1e12]], ["all"]
     evaluator.evaluate()
     evaluator.accumulate()
     precision = evaluator.eval["precision"][..., 0, 0]  # [IoU thresholds, recalls, classes]; -1 without boxes
-    present = np.flatnonzero(precision[0, 0] >= 0)
-    return {
-        **_averages(precision[..., present]),
-        "per_class": {classes[label]: _averages(precision[..., label]) for label in present},
-        "rule": "coco",
-        "network": "teacher",
-    }
-
-
-def _averages(precision: NDArray[np.float64]) -> dict[str, float]:
-    if not precision.size:
-        return {"ap50": 0.0, "ap": 0.0}
-    return {"ap50": round(100 * float(precision[0].mean()), 3), "ap": round(100 * float(precision.mean()), 3)}
+    return {label: precision[..., label].mean(1).tolist() for label in range(classes) if precision[0, 0, label] >= 0}

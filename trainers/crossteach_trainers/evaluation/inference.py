@@ -18,7 +18,7 @@ from ..engine.runtime import Runtime
 from ..structures import View
 
 MIN_SCORE = 0.001
-MOST_BOXES = 100  # in one image, as COCO's rule has it
+MOST_BOXES = 300  # in one image
 BATCH_PIXELS = {"cpu": 8 * 256 * 256, "cuda": 32 * 640 * 640}
 
 
@@ -41,10 +41,11 @@ class Rows(list[Row]):
 class _Renderer:
     data: Dataset | Rows
     size: int
+    short_side: int | None
 
     def __getitem__(self, key: tuple[Size, list[int]]) -> View:
         rows = [self.data[index] for index in key[1]]
-        return render(rows, [fit(row.width, row.height, self.size) for row in rows], key[0])
+        return render(rows, [fit(row.width, row.height, self.size, self.short_side) for row in rows], key[0])
 
 
 @torch.no_grad()
@@ -52,11 +53,11 @@ def detect_all(
     detector: Detector, data: Dataset | Rows, runtime: Runtime, min_score: float = MIN_SCORE, limit: int = MOST_BOXES
 ) -> list[Found]:
     """Workers share the images, each image once, and all of them get the whole list."""
-    size, sizes = detector.spec.size, data.sizes()
+    size, short_side, sizes = detector.spec.size, detector.spec.short_side, data.sizes()
     # Images share a batch only if they need the same canvas, so that none's result depends on the others.
     by_canvas = defaultdict(list)
     for index, (width, height) in enumerate(sizes.tolist()):
-        by_canvas[canvas_around(*fit(width, height, size)[:2])].append(index)
+        by_canvas[canvas_around(*fit(width, height, size, short_side)[:2])].append(index)
     count = max(1, BATCH_PIXELS[runtime.device.type] // size**2)
     batches = [(canvas, all[i : i + count]) for canvas, all in by_canvas.items() for i in range(0, len(all), count)]
     mine = batches[collectives.rank() :: collectives.workers()]
@@ -64,7 +65,7 @@ def detect_all(
     found = {}
     with runtime.autocast():  # held throughout, so that the weights are cast once
         for (_, indices), view in zip(
-            mine, load(_Renderer(data, size), mine, runtime.device, runtime.loaders), strict=True
+            mine, load(_Renderer(data, size, short_side), mine, runtime.device, runtime.loaders), strict=True
         ):
             scales = np.tile(sizes[indices] / view.extent[:, 2:].numpy(), 2).astype(np.float32)
             view = on_device(view, runtime.device)

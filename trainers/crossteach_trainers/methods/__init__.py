@@ -1,20 +1,24 @@
-"""The methods, by name. Each is imported only when asked for, so the names cost no import of torch."""
+"""The methods. Importing this package does not load torch."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from ..registry import load_class
 
 if TYPE_CHECKING:
     from .base import Method
 
 METHODS = {
-    "ht": "ht:HarmoniousTeacher",
-    "vt": "vt:VersatileTeacher",
-    "source-only": "supervised:SourceOnly",
-    "oracle": "supervised:Oracle",
+    "ht": f"{__name__}.ht:HarmoniousTeacher",
+    "vt": f"{__name__}.vt:VersatileTeacher",
+    "at": f"{__name__}.at:AdaptiveTeacher",
+    "mean-teacher": f"{__name__}.mean_teacher:MeanTeacher",
+    "aldi": f"{__name__}.aldi:Aldi",
+    "source-only": f"{__name__}.supervised:SourceOnly",
+    "oracle": f"{__name__}.supervised:Oracle",
 }
 
 
 def method_class(name: str) -> type["Method"]:
-    module, attribute = METHODS[name].split(":")
-    found: type[Method] = getattr(import_module(f".{module}", __name__), attribute)
-    return found
+    from .base import Method
+
+    return load_class("method", name, METHODS, Method)  # type: ignore[type-abstract]

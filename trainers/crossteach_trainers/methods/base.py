@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from ..config import Config, StageConfig
+from ..config import Config, StageConfig, StrongConfig
 from ..detectors.base import Detector
 from ..engine import collectives
 from ..ops.ema import ema_update
@@ -23,6 +23,7 @@ class Method(nn.Module, ABC):
     """The only thing wrapped in DDP, and the only model state in a checkpoint."""
 
     uses_target: ClassVar[bool] = True
+    needs_dense: ClassVar[bool] = False  # whether it needs a `DenseDetector`
 
     def __init__(self, detector: Detector, config: Config, stage: StageConfig, confident_score: float) -> None:
         """Student and teacher both start as `detector`. `confident_score` is a score that it can be trusted at."""
@@ -31,21 +32,38 @@ class Method(nn.Module, ABC):
         self.student = copy.deepcopy(detector)
         self.teacher = copy.deepcopy(detector).requires_grad_(False)
         self._student_norms, self._teacher_norms = batch_norms(self.student), batch_norms(self.teacher)
-        self._observed: dict[nn.BatchNorm2d, tuple[Tensor, Tensor]] = {}
-        self.pseudo_labels: Tensor | None = None  # [classes]: how many the last step used on this worker
+        self._observed: list[dict[nn.BatchNorm2d, tuple[Tensor, Tensor]]] = []  # for each part of the step
+        self.pseudo_labels: Tensor | None = None  # [classes]: how many this step has used on this worker
         self.train()
+
+    @classmethod
+    def burn_in(cls, config: Config) -> type["Method"]:
+        """What trains the detector first. Any modules that it shares with this method by name are carried over."""
+        from .supervised import SourceOnly
+
+        return SourceOnly
+
+    @classmethod
+    def target_view(cls, config: Config) -> StrongConfig:
+        """The student's view of target images."""
+        return config.strong
+
+    def before_step(self) -> None:
+        """A step is one or, with accumulation, several calls of `forward`."""
+        self._observed, self.pseudo_labels = [], None
 
     @abstractmethod
     def forward(self, batch: Batch, progress: float) -> Terms:
         """The step's loss terms. `progress` is the share of the stage done once this step is."""
 
     @torch.no_grad()
-    def after_step(self) -> None:
+    def after_step(self, progress: float) -> None:
         """Move the teacher."""
-        observed = [statistic for pair in self._observed.values() for statistic in pair]
+        parts = [[statistic for pair in part.values() for statistic in pair] for part in self._observed]
+        observed = [torch.stack(each).mean(0) if len(each) > 1 else each[0] for each in zip(*parts, strict=True)]
         if self.stage.batch_norm != "frozen":
             collectives.average_in_place(running_statistics(self._student_norms) + observed)
-        own = running_statistics(self._observed)
+        own = running_statistics(self._observed[0] if self._observed else [])
         ema_update(own, observed, STATISTICS_RATE)
         pairs = zip(_state(self.teacher), _state(self.student), strict=True)
         apart = set(own)
@@ -56,6 +74,12 @@ class Method(nn.Module, ABC):
     def deployed(self) -> Detector:
         """The network that is scored and shipped."""
         return self.teacher
+
+    def extra_state(self) -> dict[str, Tensor]:
+        """All but the two networks."""
+        return {
+            name: value for name, value in self.state_dict().items() if not name.startswith(("student.", "teacher."))
+        }
 
     def class_metrics(self) -> dict[str, Tensor]:
         """Values [classes] to track, the same on every worker."""
@@ -73,7 +97,8 @@ class Method(nn.Module, ABC):
     def teaching(self) -> Iterator[None]:
         """Wrap the teacher's pass over the weak target view, so that its statistics can follow that view."""
         following = self._teacher_norms if self.stage.batch_norm == "target" else []
-        with torch.no_grad(), observing(following) as self._observed:
+        with torch.no_grad(), observing(following) as seen:
+            self._observed.append(seen)
             yield
 
     def student_features(self, source: View, target: View) -> tuple[Features, Features]:
@@ -86,8 +111,9 @@ class Method(nn.Module, ABC):
         return first, second
 
     def count_pseudo_labels(self, labels: Tensor, valid: Tensor) -> None:
-        counts = torch.zeros(len(self.student.spec.classes), device=labels.device)
-        self.pseudo_labels = counts.index_add_(0, labels.flatten(), valid.flatten().float())
+        if self.pseudo_labels is None:
+            self.pseudo_labels = torch.zeros(len(self.student.spec.classes), device=labels.device)
+        self.pseudo_labels.index_add_(0, labels.flatten(), valid.flatten().float())
 
 
 def _state(network: nn.Module) -> list[Tensor]:

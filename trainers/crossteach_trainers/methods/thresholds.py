@@ -1,4 +1,4 @@
-"""The rule that turns a teacher's detections into pseudo-labels."""
+"""The rules that turn a teacher's detections into pseudo-labels."""
 
 import torch
 from torch import Tensor, nn
@@ -10,23 +10,40 @@ from ..ops.schedules import cosine
 from ..structures import Boxes
 
 
-class Caps(nn.Module):
+class FixedThreshold(nn.Module):
+    thresholds: Tensor  # [classes]
+
+    def __init__(self, classes: int, threshold: float) -> None:
+        super().__init__()
+        self.min_score = threshold  # the teacher need not report detections below this
+        self.register_buffer("thresholds", torch.full((classes,), threshold))
+
+    def forward(self, candidates: Boxes) -> Boxes:
+        return caps.select(candidates, self.thresholds)
+
+    def update(self, progress: float) -> None:
+        """Called once after each good step."""
+
+
+class Caps(FixedThreshold):
     """One threshold for each class, drifting toward that class's commonest confidence."""
 
-    thresholds: Tensor
+    histogram: Tensor  # of the step so far
 
-    def __init__(self, config: VtConfig, classes: int, steps: int, confident_score: float) -> None:
-        super().__init__()
+    def __init__(self, classes: int, threshold: float, config: VtConfig, steps: int) -> None:
+        super().__init__(classes, threshold)
         self.config = config
-        initial = confident_score if config.initial_threshold is None else config.initial_threshold
-        self.min_score = initial / 2 if config.candidate_threshold is None else config.candidate_threshold
+        self.min_score = threshold / 2 if config.candidate_threshold is None else config.candidate_threshold
         # Whatever a run's length, a threshold then goes about a quarter of the way to the mode, as in the release.
         self.alpha = 1 - 1 / max(steps, 1) if config.alpha is None else config.alpha
-        self.register_buffer("thresholds", torch.full((classes,), initial))
+        self.register_buffer("histogram", torch.zeros(classes, config.bins), persistent=False)
 
-    def forward(self, candidates: Boxes, progress: float) -> Boxes:
-        """`candidates` are the detections above `min_score`."""
-        histogram = collectives.total(caps.confidence_histogram(candidates, len(self.thresholds), self.config.bins))
+    def forward(self, candidates: Boxes) -> Boxes:
+        self.histogram += caps.confidence_histogram(candidates, *self.histogram.shape)
+        return super().forward(candidates)
+
+    def update(self, progress: float) -> None:
         rate = (1 - self.alpha) * cosine(self.config.beta_start, self.config.beta_end, progress)
+        histogram = collectives.total(self.histogram)
         self.thresholds.copy_(caps.move_thresholds(self.thresholds, histogram, rate, self.config.edge == "right"))
-        return caps.select(candidates, self.thresholds)
+        self.histogram.zero_()

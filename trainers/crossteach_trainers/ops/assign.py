@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..structures import Boxes, Dense
-from .boxes import area, ciou, contains
+from .boxes import area, ciou, contains, iou
 
 
 def _around_centres(boxes: Tensor, half_sides: Tensor) -> Tensor:
@@ -51,3 +51,40 @@ def task_aligned(dense: Dense, truth: Boxes, per_box: int, min_side: float) -> t
     alignment = alignment * owned
     best_overlap = (overlap * owned).amax(2, keepdim=True)
     return index, (alignment * best_overlap / (alignment.amax(2, keepdim=True) + 1e-9)).amax(1)
+
+
+@torch.no_grad()
+def by_overlap(candidates: Tensor, truth: Boxes, least: float, rescue: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """Faster R-CNN's rule: a candidate [B, K, 4] is positive for the box it overlaps most, from IoU `least`.
+
+    With `rescue`, each box's best candidates are positive too. Returns the box, the IoU, and which are positive.
+    """
+    overlap = iou(truth.xyxy[:, :, None], candidates[:, None]) * truth.valid[..., None]
+    best, index = overlap.max(1)
+    positive = best >= least
+    if rescue:
+        positive |= ((overlap == overlap.amax(2, keepdim=True)) & (overlap > 0)).any(1)
+    return index, best, positive
+
+
+@torch.no_grad()
+def by_anchor_shape(
+    truth: Boxes, anchors: Tensor, stride: int, cells: tuple[int, int]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """YOLOv5's rule on one level: a box takes the anchors [A, 2] within four times its sides, in its three nearest cells.
+
+    Returns, for K fixed candidates: the location (cell × A + anchor), the box, and whether it is a match, each [B, K].
+    """
+    height, width = cells
+    extent = anchors.new_tensor([width, height])
+    centres = (truth.xyxy[..., :2] + truth.xyxy[..., 2:]) / (2 * stride)
+    ratios = (truth.xyxy[..., 2:] - truth.xyxy[..., :2])[:, None] / anchors[:, None]
+    fits = (torch.maximum(ratios, 1 / ratios).amax(-1) < 4) & truth.valid[:, None]  # [B, A, N]
+
+    back, ahead = (((distance % 1 < 0.5) & (distance > 1)).unbind(-1) for distance in (centres, extent - centres))
+    near = torch.stack([truth.valid, *back, *ahead], 1)  # [B, 5, N]: its own cell, then left, up, right and down
+    shifts = anchors.new_tensor([[0, 0], [-0.5, 0], [0, -0.5], [0.5, 0], [0, 0.5]])
+    x, y = torch.minimum((centres[:, None] + shifts[:, None]).clamp(min=0), extent - 1).long().unbind(-1)
+    location = ((y * width + x) * len(anchors))[:, :, None] + torch.arange(len(anchors), device=x.device)[:, None]
+    box = torch.arange(truth.valid.shape[1], device=x.device).expand_as(location)
+    return location.flatten(1), box.flatten(1), (near[:, :, None] & fits[:, None]).flatten(1)

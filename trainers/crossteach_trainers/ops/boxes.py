@@ -32,6 +32,16 @@ def iou(a: Tensor, b: Tensor) -> Tensor:
     return overlap / union
 
 
+def inside_share(a: Tensor, b: Tensor) -> Tensor:
+    """How much of `a` lies in `b`."""
+    return _overlap_and_union(a, b)[0] / (area(a) + EPS)
+
+
+def covered(boxes: Tensor, regions: Boxes) -> Tensor:
+    """[B, K]: the most of each box [B, K, 4] that lies in one of the regions."""
+    return (inside_share(boxes[:, :, None], regions.xyxy[:, None]) * regions.valid[:, None]).amax(2)
+
+
 def giou(a: Tensor, b: Tensor) -> Tensor:
     overlap, union = _overlap_and_union(a, b)
     width, height = _hull_sides(a, b)

@@ -1,0 +1,3 @@
+about: HT, FCOS on VGG16, Cityscapes → Foggy Cityscapes
+extends: [ht, foggy]
+ap_rule: voc07

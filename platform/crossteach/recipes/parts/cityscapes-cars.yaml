@@ -1,0 +1,2 @@
+classes: {car: car, "*": null}
+images: {target: 2975, target_val: 500}

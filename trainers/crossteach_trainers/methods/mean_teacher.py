@@ -1,0 +1,48 @@
+"""Mean Teacher: hard pseudo-labels above a threshold. AT, VT and ALDI each change a part of it."""
+
+from torch import Tensor, nn
+
+from ..config import Config, StageConfig
+from ..detectors.base import Detector, Guide
+from ..ops.schedules import ramp
+from ..structures import Batch, Features, Terms, View, named
+from .alignment import align
+from .base import Method
+from .thresholds import FixedThreshold
+
+NMS_IOU = 0.45
+MOST_CANDIDATES = 128  # in one image
+
+
+class MeanTeacher(Method):
+    def __init__(self, detector: Detector, config: Config, stage: StageConfig, confident_score: float) -> None:
+        super().__init__(detector, config, stage, confident_score)
+        threshold = confident_score if config.pseudo.threshold is None else config.pseudo.threshold
+        self.rule = FixedThreshold(len(detector.spec.classes), threshold)
+        self.alignments = nn.ModuleList()
+
+    def forward(self, batch: Batch, progress: float) -> Terms:
+        assert batch.target is not None and batch.weak_target is not None
+        with self.teaching():
+            seen = self.teacher.features(batch.weak_target.images)
+            candidates = self.teacher.detect(seen, batch.target.extent, self.rule.min_score, MOST_CANDIDATES, NMS_IOU)
+            pseudo = batch.target._replace(boxes=self.rule(candidates).trimmed())
+        self.count_pseudo_labels(pseudo.boxes.labels, pseudo.boxes.valid)
+
+        source, target = self.student_features(batch.source, pseudo)
+        weight = self.config.pseudo.weight * ramp(progress, self.config.adapt.ramp)
+        return {
+            **named("source", self.student.loss(source, batch.source)),
+            **named("target", self.target_loss(target, pseudo, Guide(self.teacher, seen)), weight),
+            **align(self.alignments, (source, batch.source), (target, pseudo)),
+        }
+
+    def target_loss(self, features: Features, pseudo: View, guide: Guide) -> Terms:
+        return self.student.loss(features, pseudo)
+
+    def after_step(self, progress: float) -> None:
+        super().after_step(progress)
+        self.rule.update(progress)
+
+    def class_metrics(self) -> dict[str, Tensor]:
+        return {"threshold": self.rule.thresholds}
