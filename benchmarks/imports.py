@@ -41,7 +41,7 @@ def photographs(random: np.random.Generator) -> list[bytes]:
 def write_dataset(folder: Path, count: int) -> dict[str, list[str]]:
     """One set of images, labelled in three formats. Returns each one's arguments."""
     random = np.random.default_rng(0)
-    pool, images, annotations = photographs(random), [], []
+    pool, images, annotations = photographs(random), [], list[object]()
     for name in ("images", "labels", "Annotations"):
         (folder / name).mkdir(parents=True)
     for number in range(count):

@@ -18,7 +18,7 @@ from crossteach_trainers.detectors.store import initial_detector
 from crossteach_trainers.engine.job import Job
 from crossteach_trainers.engine.runtime import Runtime
 from crossteach_trainers.methods import method_class
-from crossteach_trainers.structures import Boxes
+from crossteach_trainers.structures import Boxes, ScoreScale
 
 CLASSES = ("green", "red")
 CPU = Runtime(torch.device("cpu"), "fp32")
@@ -31,6 +31,7 @@ TINY = {
     "burn_in.steps": 4,
     "adapt.steps": 4,
     "adapt.ema": 0.5,
+    "adapt.batch_norm": "target",
     "pseudo.threshold": 0.0001,
     "rcnn.anchors": [16, 24, 32],
     "rcnn.proposals": 16,
@@ -97,7 +98,7 @@ def detector(changes=(), classes=CLASSES):
 def method(changes=(), classes=CLASSES):
     settings, start = config(changes), detector(changes, classes)
     torch.manual_seed(0)
-    return method_class(settings.method)(start, settings, settings.adapt, 0.5)
+    return method_class(settings.method)(start, settings, settings.adapt, ScoreScale())
 
 
 def steps(data, settings, rank=0, workers=1):

@@ -79,7 +79,8 @@ def voc(stem):
         f"<xmax>{x2}</xmax><ymax>{y2}</ymax></bndbox></object>"
         for name, (x1, y1, x2, y2) in TRUTH[stem]
     )
-    return f"<annotation><filename>{stem}.jpg</filename><size><width>80</width><height>40</height></size>{objects}</annotation>"
+    size = "<size><width>80</width><height>40</height></size>"
+    return f"<annotation><filename>{stem}.jpg</filename>{size}{objects}</annotation>"
 
 
 def rows(folder, split=None):

@@ -144,8 +144,8 @@ def leaks(training: dict[str, Dataset], validation: dict[str, Dataset]) -> list[
             pairs = zip(data.column("digest"), data.column("name"), strict=True)
             if shared := [(own, names[digest]) for digest, own in pairs if digest in names]:
                 found.append(
-                    f"{len(shared):,} of the {len(data):,} images in {name} are also in {train_name}, which can flatter "
-                    f"its scores. The first: {shared[0][0]} is {shared[0][1]}."
+                    f"{len(shared):,} of the {len(data):,} images in {name} are also in {train_name}, which can "
+                    f"flatter its scores. The first: {shared[0][0]} is {shared[0][1]}."
                 )
     return found
 
@@ -161,6 +161,6 @@ def concerns(data: dict[str, Dataset], config: DataConfig) -> list[str]:
     sides = np.sqrt(box_sides(source, config).prod(1))
     if len(sides) and (tiny := np.mean(sides < TINY_PIXELS)) > 0.2:
         found.append(
-            f"At data.size={config.size}, {tiny:.0%} of the source's boxes are under {TINY_PIXELS} pixels. Raise it."
+            f"At data.size={config.size}, {tiny:.0%} of source boxes are under {TINY_PIXELS} pixels. Raise it."
         )
     return found

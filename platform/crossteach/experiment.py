@@ -26,6 +26,7 @@ from .tracking import Tracker
 
 Data = str | Path | Mapping[str, Any] | None
 ROWS = ("burn_in", "target_bn", "final")
+TARGET_EPOCHS = 12
 ADAPT_STEP_COST = 2.3  # in burn-in steps, until one has been timed: two domains, and the teacher's pass
 
 
@@ -59,11 +60,15 @@ def train(
     if experiment is not None:
         check_exists(absolute(experiment), "The experiment file")
     layers = [from_file(absolute(experiment))] if experiment is not None else []
-    resolved = resolve(*layers, anchored(flatten(given)), anchored(flatten(settings or {})))
+    layers += [anchored(flatten(given)), anchored(flatten(settings or {}))]
+    resolved = resolve(*layers)
 
     job = make_job(resolved)
     check_pair(job.config)
     data = job_data(job)
+    if not resolved.recipe and not any("adapt.steps" in layer for layer in layers):
+        resolved = _fit_steps(resolved, len(data["target"]))
+        job = replace(job, config=resolved.config)
     hashes = {name: part.hash for name, part in data.items()}
     with claim(Path(job.out), job.config, list(job.classes), hashes) as folder:
         if (result := folder.result()) is not None:
@@ -94,6 +99,12 @@ def resolve(*layers: Settings) -> Experiment:
     return replace(experiment, run=replace(run, device="cpu"))
 
 
+def _fit_steps(experiment: Experiment, target_images: int) -> Experiment:
+    """A small target has little more to teach after a few epochs."""
+    adapt, enough = experiment.adapt, TARGET_EPOCHS * target_images // experiment.data.batch
+    return replace(experiment, adapt=replace(adapt, steps=min(adapt.steps, max(enough, adapt.steps // 3))))
+
+
 def _run(
     experiment: Experiment, job: Job, data: dict[str, Dataset], folder: RunFolder, seconds: Callable[[], float]
 ) -> dict[str, Any]:
@@ -122,7 +133,7 @@ def _run(
     folder.run_id = tracker.run_id
     folder.save(seconds())
     folder.save_config(experiment)
-    scores = {}
+    scores, chosen = {}, {}
     with tracker.running():
         paths = {name: getattr(experiment, name).path for name in data if getattr(experiment, name)}
         tags = {"classes": list(job.classes), "weights": about["weights"], "out": job.out}
@@ -140,12 +151,14 @@ def _run(
                 tracker.log(event)
                 if isinstance(event, Scored):
                     scores[event.row] = event.scores
+                elif isinstance(event, Notice):
+                    chosen |= event.chosen
                 elif isinstance(event, Saved):
                     folder.save(seconds())
         tracker.log_model(folder.path / MODEL, config.detector)
         summary = {"run_id": tracker.run_id, "method": config.method, "detector": config.detector, "seed": config.seed}
         rows = {row: scores[row] for row in ROWS}
-        details = {"classes": list(job.classes), **about, "warnings": warnings}
+        details = {"classes": list(job.classes), **about, "chosen": chosen, "warnings": warnings}
         folder.save_result({**summary, "seconds": round(seconds(), 1), **rows, **details})
         tracker.log_file(folder.path / RESULT)
     (folder.path / START).unlink()

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
 
@@ -25,8 +24,7 @@ class DetectorModel(PythonModel):  # type: ignore[misc]
 
     def predict(self, context: Any, model_input: Any, params: Any = None) -> Any:
         """From a column `image` of files' bytes to each one's boxes (x1, y1, x2, y2), labels and scores."""
-        nothing = np.zeros((0, 4), np.float32), np.zeros(0, np.int64), np.zeros(0, bool)
-        rows = Rows(Row("", data, b"", *upright_size(open_image(data)), *nothing) for data in model_input["image"])
+        rows = Rows(Row("", data, b"", *upright_size(open_image(data))) for data in model_input["image"])
         classes = self.detector.spec.classes
         return [
             {

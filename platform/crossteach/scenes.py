@@ -34,7 +34,7 @@ def scene(random: np.random.Generator, size: int) -> tuple[Image.Image, list[tup
 def degraded(image: Image.Image, random: np.random.Generator) -> Image.Image:
     """Seen through haze, by a noisy camera. Some images are far worse than others."""
     severity = random.uniform(0.2, 1)
-    pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(severity)), np.float32)
+    pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(severity)), np.float64)
     clear = 0.9 - 0.75 * severity
     pixels = pixels * clear + random.uniform(120, 210) * (1 - clear) + random.normal(0, 22 * severity, pixels.shape)
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))

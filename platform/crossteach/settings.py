@@ -74,7 +74,7 @@ def _sections() -> set[str]:
 
 
 def anchored(settings: Settings, folder: Path | None = None) -> Settings:
-    """With absolute paths. A relative one is taken from `folder` or, if only that exists, from the working directory."""
+    """With absolute paths. A relative one starts at `folder` or, if only that exists, the working directory."""
     settings = dict(settings)
     for key in (*(f"{name}.path" for name in DATASETS), "out", "model.weights"):
         if isinstance(given := settings.get(key), str | Path) and given != "":

@@ -19,7 +19,7 @@ from typing import Any
 from filelock import FileLock
 
 import crossteach_trainers
-from crossteach_trainers.engine.events import Event, Progress, Saved, Scored
+from crossteach_trainers.engine.events import Event, Notice, Progress, Saved, Scored
 from crossteach_trainers.engine.job import MODEL
 from crossteach_trainers.errors import UserError
 
@@ -142,11 +142,14 @@ class Tracker:
             # The teacher's scores make one curve from burn-in to the end, and each row also stands alone.
             for row in {event.row} if event.row == "target_bn" else {event.row, "teacher"}:
                 self._metrics(self._flat_scores(row, event), event.step)
+        elif isinstance(event, Notice):
+            for key, value in event.chosen.items():
+                self.client.set_tag(self.run_id, f"chosen.{key}", value)
         elif isinstance(event, Saved):
             self._log_checkpoint(Path(event.path))
 
     def _flat_scores(self, row: str, event: Scored) -> dict[str, float]:
-        flat = {}
+        flat: dict[str, float] = {}
         for split, scores in event.scores.items():
             flat |= {f"{row}/{split}/{kind}": scores[kind] for kind in ("ap50", "ap")}
             flat |= {

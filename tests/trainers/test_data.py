@@ -102,7 +102,7 @@ def test_wide_images_get_a_wide_canvas():
 
 
 def distorted(images, **settings):
-    config = StrongConfig(**{"jitter": 0, "grey": 0, "blur": 0, "noise": 0, "erase": (), **settings})
+    config = StrongConfig(**{"jitter": 0, "grey": 0, "blur": 0, "erase": (), **settings})
     draws = [draw_distortion(config, (32, 32), np.random.default_rng(seed)) for seed in range(len(images))]
     return distort(images, default_collate(draws))
 
@@ -114,10 +114,9 @@ def test_the_strong_view_does_what_is_drawn_and_per_image():
     grey = 0.299 * images[:, 0] + 0.587 * images[:, 1] + 0.114 * images[:, 2]
     torch.testing.assert_close(distorted(images, grey=1), grey[:, None].expand_as(images))
     assert distorted(images, blur=1).std((1, 2, 3)).min() < 0.5 * images.std()
-    assert 0.02 < (distorted(images, noise=1) - images).std() < 0.1
     erased = (distorted(images, erase=(1.0,)) - images).abs().amax(1) > 1e-4
     assert ((erased.float().mean((1, 2)) > 0.01) & (erased.float().mean((1, 2)) < 0.13)).all()
-    for setting in ({"jitter": 1}, {"blur": 1}, {"noise": 1}, {"erase": (1.0,)}):
+    for setting in ({"jitter": 1}, {"blur": 1}, {"erase": (1.0,)}):
         first, second, _ = distorted(images, **setting)
         assert not torch.allclose(first, second)
     assert torch.equal(images, before)

@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import tiny
-from crossteach_trainers.config import ModelConfig
 from crossteach_trainers.data.dataset import Dataset
 from crossteach_trainers.detectors import DETECTORS
 from crossteach_trainers.detectors.backbone import Backbone
@@ -166,7 +165,7 @@ def test_a_model_file_with_a_missing_weight_or_a_newer_format_is_refused(tmp_pat
 
 @pytest.mark.parametrize("name", ["mobilenetv3_small_050", "test_convnext", "test_vit", "swin_tiny_patch4_window7_224"])
 def test_any_timm_backbone_gives_three_maps(name):
-    backbone = Backbone(ModelConfig(name), pretrained=False)
+    backbone = Backbone(name, pretrained=False)
     maps = backbone(torch.rand(2, 3, 96, 160))
     expected = [
         (2, channels, 96 // stride, 160 // stride)
@@ -178,7 +177,7 @@ def test_any_timm_backbone_gives_three_maps(name):
 
 
 def test_early_parameters_end_at_the_stride():
-    backbone = Backbone(ModelConfig("test_resnet"), pretrained=False)
+    backbone = Backbone("test_resnet", pretrained=False)
     early = set(backbone.early_parameters(4))
     assert {name.split(".")[1] for name, p in backbone.named_parameters() if p in early} == {"conv1", "bn1", "layer1"}
 
@@ -207,7 +206,7 @@ def test_anchors_are_the_centres_of_the_boxes_shapes():
 
 
 def test_vgg_is_read_after_its_pooling():
-    backbone, images = Backbone(ModelConfig("vgg11", standardize=False), pretrained=False), torch.rand(1, 3, 64, 64)
+    backbone, images = Backbone("vgg11", pretrained=False), torch.rand(1, 3, 64, 64)
     pooled, maps = [], (images - backbone.mean) / backbone.std
     for layer in backbone.network.children():
         maps = layer(maps)

@@ -4,7 +4,7 @@ from PIL import Image
 
 import tiny
 from crossteach_trainers.data.dataset import Dataset
-from crossteach_trainers.evaluation.calibration import best_threshold
+from crossteach_trainers.evaluation.calibration import score_scale
 from crossteach_trainers.evaluation.inference import Found, Rows, detect_all
 from crossteach_trainers.evaluation.rules import average_precision
 
@@ -45,8 +45,8 @@ def test_an_ignored_region_is_neither_hit_nor_miss_for_its_class(label, ap50, ru
 @pytest.mark.parametrize("scale", [1, 0.1])
 def test_thresholds_fit_the_detectors_own_scores(scale, tmp_path):
     data = dataset(tmp_path, [A, B], [0, 1])
-    detections = found([A, A, B, ELSEWHERE], [0, 0, 1, 1], np.array([0.9, 0.8, 0.7, 0.6]) * scale)
-    assert best_threshold(detections, data) == pytest.approx(0.7 * scale)  # F1 is 0.67, 0.5, 0.8, 0.67
+    detections = found([A, A, B, ELSEWHERE, A], [0, 0, 1, 1, 1], np.array([0.9, 0.8, 0.7, 0.6, 0.5]) * scale)
+    assert score_scale(detections, data) == pytest.approx((0.7 * scale, 0.6 * scale))  # F1 is 0.67, 0.5, 0.8, 0.67
 
 
 def test_an_images_detections_do_not_depend_on_the_others():

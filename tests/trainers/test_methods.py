@@ -5,7 +5,6 @@ import torch
 
 import tiny
 from crossteach_trainers.detectors import DETECTORS, detector_class
-from crossteach_trainers.detectors.backbone import standardized
 from crossteach_trainers.detectors.base import DenseDetector, Guide, without_regression
 from crossteach_trainers.engine.runtime import Runtime
 from crossteach_trainers.engine.step import Stepper
@@ -77,7 +76,7 @@ def test_the_teacher_is_the_students_average_statistics_included(batch_norm, dat
 
 def first_layer_input(detector, images):
     backbone = detector.backbone
-    return backbone.network.conv1[0]((standardized(images) - backbone.mean) / backbone.std)
+    return backbone.network.conv1[0]((images - backbone.mean) / backbone.std)
 
 
 def test_with_target_statistics_the_teacher_follows_the_weak_target_view(data):

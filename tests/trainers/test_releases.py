@@ -11,14 +11,14 @@ from torch import nn
 
 import fixed_inputs as fixed
 import tiny
-from crossteach_trainers.config import VtConfig
+from crossteach_trainers.config import PseudoConfig, VtConfig
 from crossteach_trainers.data.dataset import Dataset
 from crossteach_trainers.detectors.base import per_location
 from crossteach_trainers.evaluation.inference import Found
 from crossteach_trainers.evaluation.rules import average_precision
 from crossteach_trainers.methods.thresholds import Caps
 from crossteach_trainers.ops.boxes import from_distances, grid, suppress
-from crossteach_trainers.structures import Batch, Dense, Features, View
+from crossteach_trainers.structures import Batch, Dense, Features, ScoreScale, View
 
 
 def view(boxes):
@@ -33,7 +33,7 @@ def values(terms):
 
 
 def test_caps_selects_what_vts_release_does():
-    rule = Caps(3, 0.8, VtConfig(candidate_threshold=0.2, bins=10, edge="left", alpha=0.4), steps=1)
+    rule = Caps(3, PseudoConfig(0.8, 0.2), ScoreScale(), VtConfig(bins=10, edge="left", alpha=0.4), steps=1)
     candidates = suppress(fixed.labelled(4, 40, 2), 0.45, 40)
     rule(candidates)
     rule.update(progress=0)  # at a rate of (1 - 0.4) × 0.5
@@ -72,7 +72,10 @@ def test_the_supervised_losses_are_those_of_hts_release():
 
 
 def test_the_target_losses_are_those_of_hts_release():
-    method, images = tiny.method({"ht.top": 0.05, "ht.target_weight": 1}, "abc"), view(fixed.labelled(1, 2))
+    method, images = (
+        tiny.method({"ht.top": 0.05, "ht.target_weight": 1, "ht.uhl_weight": 1}, "abc"),
+        view(fixed.labelled(1, 2)),
+    )
     method.student.dense, method.teacher.dense = lambda _: fcos_output(10, 1), lambda _: fcos_output(20, 1)
     terms = {
         name: value for name, value in values(method(Batch(images, images, images), 1.0)).items() if "target" in name

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
+BatchNorm = Literal["auto", "target", "separate", "mixed", "frozen"]
 Rule = Literal["coco", "voc07", "voc", "yolov5"]
 
 
@@ -27,8 +28,7 @@ class ModelConfig:
         None, "For `yolo` and `yolov5`: an Ultralytics model's name, its `.yaml` or a `.pt` file."
     )
     width: int = setting(64, "Channels of the neck and head on a timm backbone.", ge=16, multiple_of=16)
-    standardize: bool = setting(True, "On a timm backbone, bring each image to one brightness and contrast.")
-    freeze_stride: int = setting(4, "Pretrained layers up to this stride do not learn. 0 trains them all.", ge=0, le=32)
+    freeze_stride: int = setting(0, "Pretrained layers up to this stride do not learn. 0 trains them all.", ge=0, le=32)
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,6 @@ class StrongConfig:
     grey: float = share(0.2, "Chance of losing all colour.")
     blur: float = share(0.5, "Chance of Gaussian blur.")
     blur_sigma: float = setting(1.5, "The blur's largest deviation, in pixels.", ge=0.1, le=10)
-    noise: float = share(0.5, "Chance of sensor noise.")
-    noise_sigma: float = share(0.1, "The noise's largest deviation, as a share of white.")
     erase: tuple[float, ...] = setting((0.7, 0.5, 0.3), "The chance of each erased rectangle.")
     erase_area: float = setting(0.1, "A rectangle's largest share of the image.", ge=0.02, le=1)
 
@@ -96,15 +94,13 @@ class OptimizerConfig:
 
 @dataclass(frozen=True)
 class StageConfig:
-    steps: int = setting(1500, "Optimizer steps.", ge=0)
+    steps: int = setting(1200, "Optimizer steps.", ge=0)
     lr: float = setting(1e-3, "Peak learning rate.", gt=0)
     schedule: Literal["cosine", "linear"] = setting("cosine", "How the learning rate falls.")
     final_lr: float = share(0.05, "Where it ends, as a share of `lr`. 1 keeps it constant.")
     warmup: float = share(0.05, "Share of the steps over which the learning rate rises.")
     ema: float | None = share(None, "The teacher's EMA rate. Unset: it averages over a twelfth of the steps.")
-    batch_norm: Literal["target", "separate", "mixed", "frozen"] = setting(
-        "target", "Whose BatchNorm statistics are used: see [methods](methods.md#batchnorm-statistics)."
-    )
+    batch_norm: BatchNorm = setting("separate", "`frozen` keeps the first BatchNorm statistics throughout.")
 
     @property
     def ema_rate(self) -> float:
@@ -113,14 +109,20 @@ class StageConfig:
 
 @dataclass(frozen=True)
 class AdaptConfig(StageConfig):
+    steps: int = setting(1200, "Optimizer steps. Unless set, a small target gets 12 epochs, or a third of this.", ge=0)
     lr: float = setting(5e-4, "Peak learning rate.", gt=0)
+    batch_norm: BatchNorm = setting(
+        "auto", "Whose statistics are used: see [methods](methods.md#batchnorm-statistics)."
+    )
     ramp: float = share(0.05, "Share of the steps over which the target losses rise from 0.")
 
 
 @dataclass(frozen=True)
 class PseudoConfig:
     threshold: float | None = share(None, "A pseudo-label's least score; VT's δ_0. Unset: calibrated on the source.")
-    weight: float = setting(1.0, "Weight of the loss on pseudo-labels.", ge=0)
+    candidate_threshold: float | None = share(None, "A candidate's least score; VT's δ_t. Unset: calibrated too.")
+    ignore_doubtful: bool = setting(True, "Candidates under the threshold are ignored regions, and not background.")
+    weight: float = setting(0.5, "Weight of the loss on pseudo-labels.", ge=0)
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,6 @@ class OracleConfig:
 @dataclass(frozen=True)
 class VtConfig:
     caps: bool = setting(True, "Adapt a threshold for each class. False: all stay at δ_0.")
-    candidate_threshold: float | None = share(None, "δ_t. Unset: half of δ_0.")
     bins: int = setting(20, "M, the bins of the confidence histogram.", ge=2)
     edge: Literal["right", "left"] = setting("right", "Which edge of the fullest bin is Δ.")
     alpha: float | None = share(None, "α_t. Unset: 1 − 1/steps.")
@@ -164,8 +165,8 @@ class HtConfig:
     selection: Literal["weight", "rank"] = setting(
         "weight", "`weight`: HW, on all locations. `rank`: HM-Rank, on S alone."
     )
-    uhl_weight: float = setting(1.0, "λ, on the unsupervised harmonious loss.", ge=0)
-    target_weight: float = setting(1.0, "λ_1, on the target loss.", ge=0)
+    uhl_weight: float = setting(0.2, "λ, on the unsupervised harmonious loss.", ge=0)
+    target_weight: float = setting(0.2, "λ_1, on the target loss.", ge=0)
     weight_sign: Literal["release", "printed"] = setting("release", "`release`: exp(h − 1). `printed`: exp(1 − h).")
     weight_classes: bool = setting(False, "Weight the class term too, as Eq. 9 prints it.")
 

@@ -11,7 +11,7 @@ T = TypeVar("T")
 def check_name(kind: str, name: str, known: dict[str, str]) -> None:
     if name not in known and ":" not in name:
         raise UserError(
-            f"Unknown {kind} {name!r}. There are: {', '.join(known)}, and your own as module:Class.{suggest(name, known)}"
+            f"Unknown {kind} {name!r}. There are: {', '.join(known)}, or module:Class.{suggest(name, known)}"
         )
 
 

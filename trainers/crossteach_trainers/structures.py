@@ -105,7 +105,7 @@ class Term(NamedTuple):
     """A loss term. It is worth `total / max(count, 1)`, each summed over all workers."""
 
     total: Tensor
-    count: Tensor
+    count: Tensor  # type: ignore[assignment]  # in place of the tuple's method
 
 
 Terms = dict[str, Term]
@@ -114,3 +114,10 @@ Terms = dict[str, Term]
 def named(prefix: str, terms: Terms, weight: float = 1.0) -> Terms:
     """The terms under a prefix, each multiplied by `weight`."""
     return {f"{prefix}/{name}": Term(term.total * weight, term.count) for name, term in terms.items()}
+
+
+class ScoreScale(NamedTuple):
+    """What a detector's scores mean, as measured on source validation. The default is for one that finds nothing."""
+
+    confident: float = 0.5  # the threshold with the best F1
+    doubtful: float = 0.25  # the lowest threshold at which half of the detections are still right

@@ -109,9 +109,9 @@ def _read(path: Path, tree: Tree, labelled: bool) -> Listing:
 def _add_boxes(content: dict[str, Any], records: dict[str, Record], path: Path, notes: Counter[str]) -> list[str]:
     """Returns the declared classes."""
     categories, names = _objects(content, "categories", ("id", "name"), path), dict[str, str]()
-    for category in categories:
-        if names.setdefault(_id(category["id"]), str(category["name"])) != str(category["name"]):
-            raise UserError(f"{path}: two categories have the id {category['id']}.")
+    for declared in categories:
+        if names.setdefault(_id(declared["id"]), str(declared["name"])) != str(declared["name"]):
+            raise UserError(f"{path}: two categories have the id {declared['id']}.")
     annotations = content.get("annotations") or []
     if not isinstance(annotations, list):
         raise UserError(f"{path}: `annotations` must be a list.")

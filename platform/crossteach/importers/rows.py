@@ -61,7 +61,7 @@ class RowReader:
                 "\n  ".join(
                     [f"{self.spec.path} has {len(self.broken):,} broken image(s):", *self.broken[:BROKEN_NAMED], *more]
                 )
-                + "\nMend them, or leave them out: with --skip-broken, or in `train` with a key such as source.skip_broken=true."
+                + "\nMend them, or leave them out with --skip-broken (in `train`, a key like source.skip_broken=true)."
             )
 
     def _chunks(self, records: list[Record]) -> Iterator[list[Record]]:
@@ -117,7 +117,8 @@ class RowReader:
             if self.spec.box_frame is None:
                 turned = ", once turned as its EXIF data says" if stored != size else ""
                 raise UserError(
-                    f"{record.origin} says that {record.name} is {frame[0]:g}×{frame[1]:g}, but it is {size[0]}×{size[1]}{turned}. "
+                    f"{record.origin} says that {record.name} is {frame[0]:g}×{frame[1]:g}, "
+                    f"but it is {size[0]}×{size[1]}{turned}. "
                     "If the boxes were drawn at the stated size, use --box-frame stated; if on the image as it is, "
                     "--box-frame actual. In `train` that is a key such as source.box_frame=stated."
                 )

@@ -73,7 +73,7 @@ class Steps:
 
     def batches(self, steps: range, device: torch.device, processes: int = 0) -> Iterator[Batch]:
         for source, *target in load(self, steps, device, processes):
-            labelled = self._labelled(*source, device)
+            labelled = self._labelled(source[0], source[1], device)
             if target:
                 weak, distortion = on_device(target[0][0], device), move(target[0][1], device)
                 yield Batch(labelled, weak._replace(images=distort(weak.images, distortion)), weak)

@@ -43,9 +43,9 @@ class Row(NamedTuple):
     digest: bytes  # of the original file
     width: int
     height: int
-    boxes: NDArray[np.float32]  # [N, 4], x1 y1 x2 y2
-    labels: NDArray[np.int64]  # [N]
-    ignored: NDArray[np.bool_]  # [N]
+    boxes: NDArray[np.float32] = np.zeros((0, 4), np.float32)  # [N, 4], x1 y1 x2 y2
+    labels: NDArray[np.int64] = np.zeros(0, np.int64)  # [N]
+    ignored: NDArray[np.bool_] = np.zeros(0, bool)  # [N]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
-"""The strong view: colour, blur, noise and erasing. Drawn per image on the host, applied per batch on the device."""
+"""The strong view: colour, blur and erasing. Drawn per image on the host, applied per batch on the device."""
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,6 @@ from torch import Tensor
 from ..config import StrongConfig
 from .geometry import Size
 
-NOISE_STARTS = 1 << 20
 LUMA = (0.299, 0.587, 0.114)
 _TO_YIQ = np.array([LUMA, (0.596, -0.274, -0.322), (0.211, -0.523, 0.312)])
 _FROM_YIQ = np.linalg.inv(_TO_YIQ)
@@ -25,7 +23,6 @@ class Distortion(NamedTuple):
     lift: Tensor  # []: how much of the image's mean a change of contrast adds back
     kernel: Tensor  # [taps]
     erased: Tensor  # [rectangles, 4]
-    noise: Tensor  # [2]: its deviation, and where in the noise bank it starts
 
 
 def draw_distortion(config: StrongConfig, canvas: Size, random: np.random.Generator) -> Distortion:
@@ -51,16 +48,8 @@ def draw_distortion(config: StrongConfig, canvas: Size, random: np.random.Genera
             sides = np.minimum(np.sqrt([area * aspect, area / aspect]), canvas)
             corner = random.random(2) * (canvas - sides)
             rectangle[:] = [*corner, *(corner + sides)]
-    noise = random.uniform(0, config.noise_sigma) * (random.random() < config.noise), random.integers(NOISE_STARTS)
-    parts = colour, brightness * (1 - contrast), kernel / kernel.sum(), erased, noise
+    parts = colour, brightness * (1 - contrast), kernel / kernel.sum(), erased
     return Distortion(*(torch.tensor(part, dtype=torch.float32) for part in parts))
-
-
-@lru_cache(maxsize=4)
-def _noise_bank(length: int, device: torch.device) -> Tensor:
-    """[NOISE_STARTS, length]: overlapping windows on one fixed draw, which cost a copy and not a new draw."""
-    values = torch.randn(NOISE_STARTS - 1 + length, generator=torch.Generator().manual_seed(0))
-    return values.to(device).unfold(0, length, 1)
 
 
 def distort(images: Tensor, by: Distortion) -> Tensor:
@@ -74,9 +63,6 @@ def distort(images: Tensor, by: Distortion) -> Tensor:
     planes = F.pad(planes.view(1, -1, height, width), (radius,) * 4, mode="replicate")
     planes = F.conv2d(planes, kernels[:, None, None, :], groups=3 * count)
     images = F.conv2d(planes, kernels[:, None, :, None], groups=3 * count).view(count, 3, height, width)
-
-    grain = _noise_bank(images[0].numel(), images.device)[by.noise[:, 1].long()].view_as(images)
-    images = images.addcmul_(grain, by.noise[:, 0, None, None, None]).clamp_(0, 1)
 
     xs, ys = torch.arange(width, device=images.device), torch.arange(height, device=images.device)[:, None]
     # A fill unlike the image would give the student other BatchNorm statistics than the teacher has.

@@ -10,7 +10,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..config import ModelConfig
 from ..errors import UserError, suggest
 
 STRIDES = (8, 16, 32)
@@ -18,20 +17,13 @@ STRIDES = (8, 16, 32)
 ANY_SIZE = {"dynamic_img_size": True, "dynamic_img_pad": True, "strict_img_size": False}
 
 
-def standardized(images: Tensor) -> Tensor:
-    """Each image with the mean and deviation of an ordinary photograph, whatever its exposure."""
-    centred = images - images.mean((1, 2, 3), keepdim=True)
-    deviation = centred.square().mean((1, 2, 3), keepdim=True).sqrt()
-    return centred * (0.225 / deviation.clamp(min=0.01)) + 0.45
-
-
 class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, config: ModelConfig, pretrained: bool, strides: Sequence[int] = STRIDES) -> None:
+    def __init__(self, name: str, pretrained: bool, strides: Sequence[int] = STRIDES) -> None:
         super().__init__()
-        name, self.standardize, self.strides = config.backbone, config.standardize, strides
+        self.strides = strides
         self.pooled = "vgg" in name  # timm ends VGG's stages before their pooling, and the papers read them after it
         self.network = _create(name, pretrained)
         self.reductions: list[int] = self.network.feature_info.reduction()
@@ -51,7 +43,6 @@ class Backbone(nn.Module):
             parameter.requires_grad_(parameter in used)
 
     def _stages(self, images: Tensor) -> list[Tensor]:
-        images = standardized(images) if self.standardize else images
         maps: list[Tensor] = self.network((images - self.mean) / self.std)
         if getattr(self.network, "output_fmt", None) == "NHWC":
             return [stage.permute(0, 3, 1, 2) for stage in maps]

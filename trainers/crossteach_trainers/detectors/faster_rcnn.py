@@ -51,7 +51,7 @@ class FasterRcnn(Detector):
             raise UserError("rcnn.strides must start at 4, 8, 16 or 32, and double each time.")
         if not sizes or len(sizes) % len(self.strides):
             raise UserError("rcnn.anchors needs the same number of sizes for each of rcnn.strides.")
-        self.backbone = Backbone(spec.model, pretrained, own)
+        self.backbone = Backbone(spec.model.backbone, pretrained, own)
         self.backbone_channels, single = self.backbone.channels, len(self.strides) == 1
         width = self.backbone.channels[0] if single else spec.model.width
         self.neck_channels = [width] * len(self.strides)

@@ -30,7 +30,7 @@ class Fcos(DenseDetector):
     def __init__(self, spec: Spec, pretrained: bool = False) -> None:
         super().__init__(spec)
         width, levels = spec.model.width, spec.fcos.levels
-        self.backbone = Backbone(spec.model, pretrained)
+        self.backbone = Backbone(spec.model.backbone, pretrained)
         self.pyramid = Pyramid(self.backbone.channels, width, levels)
         self.class_tower = _tower(width, spec.fcos.tower_convs)
         self.box_tower = _tower(width, spec.fcos.tower_convs)

@@ -46,7 +46,7 @@ class TimmBody(nn.Module):
 
     def __init__(self, spec: Spec, pretrained: bool) -> None:
         super().__init__()
-        self.backbone = Backbone(spec.model, pretrained)
+        self.backbone = Backbone(spec.model.backbone, pretrained)
         self.backbone_channels = c3, c4, c5 = self.backbone.channels
         self.neck_channels = n3, n4, n5 = [spec.model.width << level for level in range(3)]
         self.pool = SPPF(c5, n5)

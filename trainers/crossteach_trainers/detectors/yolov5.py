@@ -19,7 +19,7 @@ BALANCE = {8: 4.0, 16: 1.0, 32: 0.4}  # of the objectness loss, by stride
 
 
 def fit_anchors(sides: Tensor, count: int) -> Tensor:
-    """k-means on the logarithms of [boxes, 2], smallest first. It starts from quantiles of area, so it draws nothing."""
+    """k-means on the logarithms of [boxes, 2], smallest first. It starts from quantiles of area, with no draw."""
     points = sides.clamp(min=2).log()
     points = points[points.sum(1).argsort(stable=True)]
     centres = points[((torch.arange(count) + 0.5) / count * len(points)).long()]
@@ -67,7 +67,7 @@ class YoloV5(YoloFamily):
         return Dense(log_score - (-log_score.expm1()).log(), torch.cat(boxes, 1), None, torch.cat(points), strides)
 
     def loss(self, features: Features, view: View, guide: Guide | None = None) -> Terms:
-        config, classes, terms = self.spec.yolov5, len(self.spec.classes), {}
+        config, classes, terms = self.spec.yolov5, len(self.spec.classes), Terms()
         object_gain = (self.spec.size / 640) ** 2 if config.object_gain is None else config.object_gain
         class_gain = 0.5 * classes / 80 if config.class_gain is None else config.class_gain
         with torch.no_grad():

@@ -1,6 +1,6 @@
 """What a run tells whoever started it. Steps count from the start of burn-in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 Scores = dict[str, dict[str, Any]]  # by validation split: ap50, ap, per_class, rule, network
@@ -33,6 +33,7 @@ class Scored:
 @dataclass(frozen=True)
 class Notice:
     text: str
+    chosen: dict[str, str] = field(default_factory=dict)  # settings that the run decided for itself
 
 
 Event = Progress | Saved | Scored | Notice

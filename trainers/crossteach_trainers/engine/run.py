@@ -10,21 +10,22 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ..config import StageConfig, StrongConfig
+from ..config import BatchNorm, StageConfig, StrongConfig
 from ..data.batches import Purpose, Steps, Stream, on_device
 from ..data.dataset import Dataset
 from ..data.geometry import training_canvas
 from ..detectors import DETECTORS
 from ..detectors.base import Detector
 from ..detectors.store import Model, initial_detector, load_model, save_model, weights_hash
-from ..evaluation.calibration import best_threshold
-from ..evaluation.inference import Found, detect_all
+from ..evaluation.calibration import confident_mass, score_scale
+from ..evaluation.inference import Found, Rows, detect_all
 from ..evaluation.rules import average_precision
 from ..files import atomic, fingerprint
 from ..methods import method_class
 from ..methods.base import Method
 from ..methods.batch_norm import estimate_statistics
 from ..methods.supervised import SourceOnly
+from ..structures import ScoreScale
 from . import collectives
 from .events import Event, Notice, Scored
 from .job import BURN_IN, CHECKPOINTS, MODEL, START, Job
@@ -33,6 +34,7 @@ from .runtime import Runtime
 
 BURN_IN_REVISION = 1  # raise it when the same settings would give another burn-in, so that cached ones are not reused
 STATISTICS_BATCHES, STATISTICS_BATCH = 24, 16
+PROBED_IMAGES = 200
 
 
 def starting_detector(job: Job) -> Detector:
@@ -53,22 +55,26 @@ class Run:
     def events(self) -> Iterator[Event]:
         config, kind = self.config, self.kind
         first, last = config.burn_in.steps, config.burn_in.steps + config.adapt.steps
-        by_domain = kind.uses_target and config.adapt.batch_norm == "target"
 
-        detector, confident_score, extra = yield from self._burn_in()
-        yield self._score("burn_in", first, self._trainable(detector))[0]
+        detector, _, extra = yield from self._burn_in()
+        scored, found = self._score("burn_in", first, self._trainable(detector))
+        yield scored
+        stage, scale = config.adapt, score_scale(found, self.validation["source_val"])
         if kind.uses_target:
             renormalised = self._with_target_statistics(detector)
             yield self._score("target_bn", first, renormalised)[0]
-            detector = renormalised if by_domain else detector
+            if stage.batch_norm == "auto":
+                stage = replace(stage, batch_norm=(yield from self._choose_statistics(detector, renormalised, scale)))
+            detector = renormalised if stage.batch_norm == "target" else detector
 
         def evaluate(step: int) -> Scored:
             return self._score("teacher", step, method.deployed)[0]
 
-        method, steps = self._stage(kind, detector, config.adapt, Purpose.SOURCE, confident_score)
+        method, steps = self._stage(kind, detector, stage, Purpose.SOURCE, scale)
         method.load_state_dict(extra, strict=False)
         yield from train_stage("adapt", method, steps, self.runtime, self.out / CHECKPOINTS, first, evaluate)
 
+        by_domain = kind.uses_target and stage.batch_norm == "target"
         final = self._with_target_statistics(method.deployed) if by_domain else method.deployed
         if not kind.uses_target:
             yield self._score("target_bn", last, self._with_target_statistics(final))[0]
@@ -89,7 +95,9 @@ class Run:
                 yield Notice("Reusing the burn-in of an earlier run with the same data and settings.")
                 self._copy(shared, own)
             else:
-                method, steps = self._stage(kind, self._trainable(detector), config.burn_in, Purpose.BURN_IN, 0.0)
+                method, steps = self._stage(
+                    kind, self._trainable(detector), config.burn_in, Purpose.BURN_IN, ScoreScale()
+                )
                 yield from train_stage("burn_in", method, steps, self.runtime, self.out / CHECKPOINTS)
                 found = detect_all(method.deployed, self.validation["source_val"], self.runtime)
                 self._save(own, method.deployed, found, method.extra_state())
@@ -109,7 +117,7 @@ class Run:
         )
 
     def _stage(
-        self, kind: type[Method], detector: Detector, stage: StageConfig, purpose: Purpose, confident_score: float
+        self, kind: type[Method], detector: Detector, stage: StageConfig, purpose: Purpose, scale: ScoreScale
     ) -> tuple[Method, Steps]:
         source = self._stream(self.source, purpose, self.config.strong)
         target = self._stream(self.target, Purpose.TARGET, kind.target_view(self.config)) if kind.uses_target else None
@@ -117,7 +125,7 @@ class Run:
             canvas = max(source.canvas[0], target.canvas[0]), max(source.canvas[1], target.canvas[1])
             source, target = replace(source, canvas=canvas), replace(target, canvas=canvas)
         torch.manual_seed(self.config.seed)
-        method = kind(detector, self.config, stage, confident_score)
+        method = kind(detector, self.config, stage, scale)
         return method, Steps(source, target, collectives.rank(), collectives.workers())
 
     def _trainable(self, detector: Detector) -> Detector:
@@ -140,6 +148,23 @@ class Run:
             estimate_statistics(detector, views)
         return detector
 
+    def _choose_statistics(
+        self, source: Detector, target: Detector, scale: ScoreScale
+    ) -> Generator[Event, None, BatchNorm]:
+        """The target's statistics undo a change of appearance, but distort when its images hold other things.
+
+        They are taken if they make the detector surer of the target's images. If not, both domains share theirs.
+        """
+        images = Rows(self.target[i] for i in range(0, len(self.target), -(-len(self.target) // PROBED_IMAGES)))
+        own, other = (confident_mass(detect_all(each, images, self.runtime), scale) for each in (source, target))
+        choice: BatchNorm = "target" if other >= own else "mixed"
+        yield Notice(
+            f"Confidence on a target image is {own:.2f} with the source's BatchNorm statistics and {other:.2f} with "
+            f"the target's, so adapt.batch_norm is {choice}.",
+            {"adapt.batch_norm": choice},
+        )
+        return choice
+
     def _score(self, row: str, step: int, detector: Detector) -> tuple[Scored, list[Found]]:
         """Also returns the detections on source validation. Target labels give a score and nothing else."""
         found = {name: detect_all(detector, data, self.runtime) for name, data in self.validation.items()}
@@ -153,7 +178,7 @@ class Run:
         self, path: Path, detector: Detector, on_source_val: list[Found], extra: dict[str, Tensor] | None = None
     ) -> None:
         if collectives.rank() == 0:
-            save_model(path, detector, best_threshold(on_source_val, self.validation["source_val"]), extra)
+            save_model(path, detector, score_scale(on_source_val, self.validation["source_val"]).confident, extra)
         collectives.gather(None)
 
     def _copy(self, original: Path, path: Path) -> None:

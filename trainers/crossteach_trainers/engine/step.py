@@ -65,7 +65,7 @@ class Stepper:
         return report, fault
 
     def _backward(self, parts: list[Batch], step: int) -> tuple[list[str], Tensor]:
-        """Gradients of the sum of terms, each over its count in the global batch. Returns this worker's share of each."""
+        """Gradients of the terms, each over its count in the global batch. Returns this worker's share of each."""
         # A part's weight depends on the counts of the parts after it, so those are first run without gradients.
         with torch.no_grad():
             later = [self._forward(self.method, part, step, i)[2] for i, part in enumerate(parts) if i]
@@ -112,7 +112,7 @@ def _data_parallel(method: Method) -> DistributedDataParallel:
     return wrapped
 
 
-def _mean_in_any_order(_: object, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+def _mean_in_any_order(_: object, bucket: Any) -> torch.futures.Future[torch.Tensor]:
     """DDP reorders its sums after a process's first step. In fp64 the order does not show, so a resume is exact."""
     wide = bucket.buffer().double()
     summed: torch.futures.Future[Any] = dist.all_reduce(wide, async_op=True).get_future()

@@ -3,16 +3,21 @@
 from collections.abc import Sequence
 
 from ..data.dataset import Dataset
+from ..structures import ScoreScale
 from .inference import Found
 from .matching import match
 
-UNCALIBRATED = 0.5  # for a detector that finds nothing right, and whose boxes are not worth learning from
 
-
-def best_threshold(found: Sequence[Found], data: Dataset) -> float:
-    """The score at which F1 over all classes, at IoU 0.5, is highest."""
+def score_scale(found: Sequence[Found], data: Dataset) -> ScoreScale:
+    """Over all classes, at IoU 0.5."""
     matches = match(found, data, [0.5])
     hits, misses = matches.hits[0].cumsum(), matches.misses[0].cumsum()
     if not hits.any():
-        return UNCALIBRATED
-    return float(matches.scores[(hits / (len(matches.objects) + hits + misses)).argmax()])
+        return ScoreScale()
+    confident = matches.scores[(hits / (len(matches.objects) + hits + misses)).argmax()]
+    return ScoreScale(float(confident), float(matches.scores[hits >= misses].min(initial=confident)))
+
+
+def confident_mass(found: Sequence[Found], scale: ScoreScale) -> float:
+    """The summed scores of an image's confident detections, on average. It needs no labels."""
+    return sum(float(boxes.scores[boxes.scores >= scale.confident].sum()) for boxes in found) / len(found)

@@ -2,14 +2,14 @@
 
 from ..config import Config, StageConfig
 from ..detectors.base import Detector, Guide, without_regression
-from ..structures import Features, Terms, View
+from ..structures import Features, ScoreScale, Terms, View
 from .alignment import DeepAlignment
 from .mean_teacher import MeanTeacher
 
 
 class AdaptiveTeacher(MeanTeacher):
-    def __init__(self, detector: Detector, config: Config, stage: StageConfig, confident_score: float) -> None:
-        super().__init__(detector, config, stage, confident_score)
+    def __init__(self, detector: Detector, config: Config, stage: StageConfig, scale: ScoreScale) -> None:
+        super().__init__(detector, config, stage, scale)
         self.alignments.append(DeepAlignment(detector, config.at))
 
     def target_loss(self, features: Features, pseudo: View, guide: Guide) -> Terms:

@@ -13,7 +13,7 @@ from ..config import Config, StageConfig, StrongConfig
 from ..detectors.base import Detector
 from ..engine import collectives
 from ..ops.ema import ema_update
-from ..structures import Batch, Features, Terms, View
+from ..structures import Batch, Features, ScoreScale, Terms, View
 from .batch_norm import batch_norms, observing, running_statistics
 
 STATISTICS_RATE = 0.95  # how much of its BatchNorm statistics the teacher keeps at each target batch
@@ -25,8 +25,8 @@ class Method(nn.Module, ABC):
     uses_target: ClassVar[bool] = True
     needs_dense: ClassVar[bool] = False  # whether it needs a `DenseDetector`
 
-    def __init__(self, detector: Detector, config: Config, stage: StageConfig, confident_score: float) -> None:
-        """Student and teacher both start as `detector`. `confident_score` is a score that it can be trusted at."""
+    def __init__(self, detector: Detector, config: Config, stage: StageConfig, scale: ScoreScale) -> None:
+        """Student and teacher both start as `detector`. `scale` says what its scores mean."""
         super().__init__()
         self.config, self.stage = config, stage
         self.student = copy.deepcopy(detector)

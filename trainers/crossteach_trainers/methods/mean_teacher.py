@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from ..config import Config, StageConfig
 from ..detectors.base import Detector, Guide
 from ..ops.schedules import ramp
-from ..structures import Batch, Features, Terms, View, named
+from ..structures import Batch, Features, ScoreScale, Terms, View, named
 from .alignment import align
 from .base import Method
 from .thresholds import FixedThreshold
@@ -15,10 +15,9 @@ MOST_CANDIDATES = 128  # in one image
 
 
 class MeanTeacher(Method):
-    def __init__(self, detector: Detector, config: Config, stage: StageConfig, confident_score: float) -> None:
-        super().__init__(detector, config, stage, confident_score)
-        threshold = confident_score if config.pseudo.threshold is None else config.pseudo.threshold
-        self.rule = FixedThreshold(len(detector.spec.classes), threshold)
+    def __init__(self, detector: Detector, config: Config, stage: StageConfig, scale: ScoreScale) -> None:
+        super().__init__(detector, config, stage, scale)
+        self.rule = FixedThreshold(len(detector.spec.classes), config.pseudo, scale)
         self.alignments = nn.ModuleList()
 
     def forward(self, batch: Batch, progress: float) -> Terms:
@@ -26,7 +25,10 @@ class MeanTeacher(Method):
         with self.teaching():
             seen = self.teacher.features(batch.weak_target.images)
             candidates = self.teacher.detect(seen, batch.target.extent, self.rule.min_score, MOST_CANDIDATES, NMS_IOU)
-            pseudo = batch.target._replace(boxes=self.rule(candidates).trimmed())
+            selected = self.rule(candidates)
+            # An object that the teacher is unsure of would otherwise be learnt as background, and then never found.
+            doubtful = candidates.where(~selected.valid & self.config.pseudo.ignore_doubtful)
+            pseudo = batch.target._replace(boxes=selected.trimmed(), ignored=doubtful.trimmed())
         self.count_pseudo_labels(pseudo.boxes.labels, pseudo.boxes.valid)
 
         source, target = self.student_features(batch.source, pseudo)

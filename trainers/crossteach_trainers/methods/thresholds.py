@@ -3,19 +3,23 @@
 import torch
 from torch import Tensor, nn
 
-from ..config import VtConfig
+from ..config import PseudoConfig, VtConfig
 from ..engine import collectives
 from ..ops import caps
 from ..ops.schedules import cosine
-from ..structures import Boxes
+from ..structures import Boxes, ScoreScale
 
 
 class FixedThreshold(nn.Module):
     thresholds: Tensor  # [classes]
 
-    def __init__(self, classes: int, threshold: float) -> None:
+    def __init__(self, classes: int, config: PseudoConfig, scale: ScoreScale) -> None:
         super().__init__()
-        self.min_score = threshold  # the teacher need not report detections below this
+        threshold = scale.confident if config.threshold is None else config.threshold
+        # The teacher's detections above this are the candidates.
+        self.min_score = min(
+            threshold, scale.doubtful if config.candidate_threshold is None else config.candidate_threshold
+        )
         self.register_buffer("thresholds", torch.full((classes,), threshold))
 
     def forward(self, candidates: Boxes) -> Boxes:
@@ -30,10 +34,9 @@ class Caps(FixedThreshold):
 
     histogram: Tensor  # of the step so far
 
-    def __init__(self, classes: int, threshold: float, config: VtConfig, steps: int) -> None:
-        super().__init__(classes, threshold)
+    def __init__(self, classes: int, pseudo: PseudoConfig, scale: ScoreScale, config: VtConfig, steps: int) -> None:
+        super().__init__(classes, pseudo, scale)
         self.config = config
-        self.min_score = threshold / 2 if config.candidate_threshold is None else config.candidate_threshold
         # Whatever a run's length, a threshold then goes about a quarter of the way to the mode, as in the release.
         self.alpha = 1 - 1 / max(steps, 1) if config.alpha is None else config.alpha
         self.register_buffer("histogram", torch.zeros(classes, config.bins), persistent=False)

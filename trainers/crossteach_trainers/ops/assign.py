@@ -71,7 +71,7 @@ def by_overlap(candidates: Tensor, truth: Boxes, least: float, rescue: bool) -> 
 def by_anchor_shape(
     truth: Boxes, anchors: Tensor, stride: int, cells: tuple[int, int]
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """YOLOv5's rule on one level: a box takes the anchors [A, 2] within four times its sides, in its three nearest cells.
+    """YOLOv5's rule on one level: a box takes the anchors [A, 2] within 4× of its sides, in its 3 nearest cells.
 
     Returns, for K fixed candidates: the location (cell × A + anchor), the box, and whether it is a match, each [B, K].
     """

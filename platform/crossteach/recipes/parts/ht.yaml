@@ -4,6 +4,7 @@ detector: fcos
 model: {backbone: vgg16.tv_in1k, width: 256}
 fcos: {levels: 5, tower_convs: 4, first_range: 64, center_radius: 0}
 data: {size: 1333, short_side: 800, zoom: [0.8, 1], batch: 8, source_view: both, hold_out: 0}
+ht: {uhl_weight: 1, target_weight: 1}
 optimizer: {name: sgd, weight_decay: 1.0e-4, clip_value: 1}
 burn_in: {steps: 10000, lr: 0.005, final_lr: 1, warmup: 0.1}
 adapt: {steps: 30000, lr: 0.005, final_lr: 1, ramp: 0.3333}

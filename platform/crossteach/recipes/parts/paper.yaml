@@ -1,8 +1,6 @@
 # What every paper recipe shares: none of the defaults that crossteach adds to the papers.
-model: {standardize: false, freeze_stride: 0}
 data: {zoom: [1, 1]}
-strong: {noise: 0, blur_sigma: 2.0, erase_area: 0.2}
-burn_in: {batch_norm: separate}
+strong: {blur_sigma: 2.0, erase_area: 0.2}
 adapt: {batch_norm: separate, ema: 0.9996, warmup: 0, ramp: 0}
 run: {log_every: 50, checkpoint_every: 1000, evaluate_every: 2000}
 variants:
