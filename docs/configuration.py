@@ -25,7 +25,7 @@ data.size: 320
 ```
 
 A run's own `config.yaml` is such a file. Keys under `run` say only how the run is computed, and may change when it
-resumes. A run with GPUs takes the GPU column where that has a value."""
+resumes. A run with GPUs takes the GPU column where that has a value. On a CPU, `fcos` changes these defaults:"""
 
 
 def cell(value: Any) -> str:
@@ -42,6 +42,9 @@ def row(key: str, item: Field[Any], gpu: dict[str, Any]) -> str:
 
 def page() -> str:
     gpu, lines = from_file(RECIPES / "default-gpu.yaml"), [INTRODUCTION]
+    lines.append(
+        ", ".join(f"`{key}={value}`" for key, value in from_file(RECIPES / "default-cpu-fcos.yaml").items()) + "."
+    )
     keys = {key: item for key, item in known_keys().items() if key.partition(".")[0] not in DATASETS[1:]}
     for section, own in groupby(sorted(keys, key=lambda key: "." in key), lambda key: key.rpartition(".")[0]):
         lines.append(f"\n## {section or 'General'}\n")

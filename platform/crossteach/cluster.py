@@ -23,8 +23,9 @@ OBJECT_STORE_BYTES = 256 << 20  # images never pass through it
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",  # or Ray reports that its reports are off
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # or a call after a shutdown starts a new cluster, with Ray's own defaults
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
     "RAY_TRAIN_METRICS_ENABLED": "0",
 }
 _PRIVATE = {

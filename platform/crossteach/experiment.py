@@ -1,5 +1,6 @@
 """`train`: one experiment, from the user's words to a tracked result."""
 
+import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -53,6 +54,7 @@ def train(
     as `adapt.steps`, replace both. The same call again resumes the run, or returns its result.
     """
     started = time.monotonic()
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # for the download of a backbone
     options = {"source": source, "target": target, "source_val": source_val, "target_val": target_val, "out": out}
     options |= {"recipe": recipe, "method": method, "detector": detector, "model.weights": weights}
     numbers = {"run.workers": workers, "seed": seed}
@@ -96,7 +98,8 @@ def resolve(*layers: Settings) -> Experiment:
         )
     if gpus or run.device == "cuda":
         return build({} if recipe else from_file(RECIPES / "default-gpu.yaml"), *layers, {"run.device": "cuda"})
-    return replace(experiment, run=replace(run, device="cpu"))
+    own = RECIPES / f"default-cpu-{experiment.detector}.yaml"
+    return build(from_file(own) if own.is_file() and not recipe else {}, *layers, {"run.device": "cpu"})
 
 
 def _fit_steps(experiment: Experiment, target_images: int) -> Experiment:

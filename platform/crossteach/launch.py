@@ -2,8 +2,8 @@
 
 import logging
 import uuid
-from collections.abc import Generator, Iterator
-from concurrent.futures import Future
+from collections.abc import Generator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from threading import Thread
@@ -30,18 +30,26 @@ def launch(job: Job) -> Generator[Event, None, None]:
         logging.getLogger("ray.train").setLevel(logging.ERROR)
         threads = run.threads or _equal_share(run.workers, [node["Resources"] for node in ray.nodes() if node["Alive"]])
         job = replace(job, config=replace(job.config, run=replace(run, threads=threads)))
-        events, fitted = Queue(actor_options={"num_cpus": 0}), Future[None]()
-        trainer = _trainer(job, events, scratch)
+        events = Queue(actor_options={"num_cpus": 0})
+        Thread(target=_fit, args=(_trainer(job, events, scratch), events), daemon=True).start()
+        while (event := events.get()) is not None:
+            if isinstance(event, UserError | TrainingError):
+                raise event
+            yield event
 
-        def fit() -> None:
-            try:
-                trainer.fit()
-                fitted.set_result(None)
-            except BaseException as error:
-                fitted.set_exception(error)
 
-        Thread(target=fit, daemon=True).start()
-        yield from _listen(events, fitted)
+def _fit(trainer: Any, events: Any) -> None:
+    """Ends the events with None, or with an error."""
+    import ray
+
+    ending = None
+    try:
+        trainer.fit()
+    except BaseException as error:
+        ending = TrainingError(f"Ray Train gave up on the workers. {error}")
+    with suppress(Exception):  # if the run was stopped, Ray is gone and nobody is listening
+        if ray.is_initialized():
+            events.put(ending)
 
 
 def _equal_share(workers: int, nodes: list[dict[str, float]]) -> int:
@@ -74,21 +82,3 @@ def _trainer(job: Job, events: Any, scratch: Path | None) -> Any:
             failure_config=FailureConfig(max_failures=RESTARTS),
         ),
     )
-
-
-def _listen(events: Any, fitted: "Future[None]") -> Iterator[Event]:
-    from ray.util.queue import Empty
-
-    while True:
-        over = fitted.done()  # looked at first, so that no event can slip in between
-        try:
-            event = events.get(block=not over, timeout=0.5)
-        except Empty:
-            if not over:
-                continue
-            if (error := fitted.exception()) is not None:
-                raise TrainingError(f"The workers failed {RESTARTS + 1} times. {error}") from error
-            return
-        if isinstance(event, UserError | TrainingError):
-            raise event
-        yield event

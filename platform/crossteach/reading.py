@@ -109,11 +109,13 @@ def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:
 
 
 def parse_yaml(text: str, origin: Path | str) -> Any:
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # from settings pasted out of a web page
     try:
         documents = [document for document in yaml.load_all(text, _TextLoader) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{origin} is not valid YAML{line}: {error.problem}.") from error
+        problem = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else error.problem
+        raise UserError(f"{origin} is not valid YAML{line}: {problem}.") from error
     except (yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{origin} cannot be read as YAML: {error}.") from error
     if len(documents) > 1:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import Field, dataclass, fields, is_dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -137,10 +137,12 @@ def _checked(key: str) -> str:
 
 
 def _as_typed(value: Any, item: Field[Any]) -> Any:
-    """Whole numbers as people write them, such as 1e4, which pydantic would refuse."""
-    if int in (item.type, *get_args(item.type)) and re.fullmatch(r"\d+\.?\d*[eE]\+?\d\d?", str(value)):
+    """What people write and pydantic would refuse: a whole number as 1e4, and a choice in capitals."""
+    kinds = (item.type, *get_args(item.type))
+    if int in kinds and re.fullmatch(r"\d+\.?\d*[eE]\+?\d\d?", str(value)):
         return float(value)
-    return value
+    is_choice = item.name in ("method", "detector") or any(get_origin(kind) is Literal for kind in kinds)
+    return value.lower() if is_choice and isinstance(value, str) and ":" not in value else value
 
 
 def _check(experiment: Experiment) -> None:

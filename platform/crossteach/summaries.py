@@ -9,14 +9,14 @@ def show_run(result: dict[str, Any]) -> None:
     splits = list(result["final"])
     source_only = result["method"] == "source-only"
     titles = {
-        "burn_in": "burn_in (source only)",
-        "target_bn": "target_bn (+ target statistics)",
+        "burn_in": "burn_in",
+        "target_bn": "target_bn",
         "final": f"final ({result['method']})",
     }
     order = ("burn_in", "final", "target_bn") if source_only else titles  # each row builds on the one above
     print_table(
         [
-            f"Teacher, {result['final']['source_val']['rule']} rule",
+            f"Teacher,\n{result['final']['source_val']['rule']} rule",
             *(f"{split}\n{kind}" for split in splits for kind in ("AP50", "AP50:95")),
         ],
         [[titles[row], *(f"{result[row][s][kind]:.1f}" for s in splits for kind in ("ap50", "ap"))] for row in order],

@@ -190,7 +190,7 @@ class Tracker:
             schema.Schema([schema.ColSpec(kind, name) for name, kind in parts.items()]),
         )
         needs = (*MODEL_NEEDS, *(["ultralytics"] if detector.startswith("yolo") else []))
-        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):  # advice on signatures
+        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(record=True):  # advice on signatures
             mlflow.pyfunc.save_model(
                 f"{folder}/model",
                 python_model=str(Path(__file__).with_name("mlflow_model.py")),

@@ -24,6 +24,8 @@ def test_yaml_as_people_type_it(encoding, tmp_path, monkeypatch):
         "data.zoom: [.5, 2]",
         "model: {pretrained: No}",
         "vt:",
+        "method:\N{NO-BREAK SPACE}VT",
+        "ap_rule: VOC07",
         "classes: {no: off, 1.10: null, Van: car}",
     ]
     experiment = build(from_file(text(tmp_path / "project/configs/a.yaml", "\r\n".join(lines), encoding)))
@@ -34,6 +36,7 @@ def test_yaml_as_people_type_it(encoding, tmp_path, monkeypatch):
     assert (experiment.out, experiment.target.fog) == (str(tmp_path / "project/configs/runs/first"), "0.02")
     assert (experiment.burn_in.steps, experiment.adapt.steps, experiment.adapt.lr) == (2000, 10_000, 1e-4)
     assert (experiment.data.zoom, experiment.model.pretrained) == ((0.5, 2.0), False)
+    assert (experiment.method, experiment.ap_rule) == ("vt", "voc07")
     assert experiment.classes == {"no": "off", "1.10": None, "Van": "car"}
 
 
@@ -73,6 +76,7 @@ def test_a_mistake_gets_a_message(word, message):
     [
         ("seed: 1\nseed: 2", "given twice"),
         ("- seed", "key: value"),
+        ("adapt:\n\tlr: 1", "not tabs"),
         ("seed: [1", "line 1"),
         ("seed: !!python/name:os.getpid", "constructor"),
     ],

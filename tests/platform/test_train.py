@@ -63,6 +63,7 @@ def test_the_folder_and_the_terminal(trained):
     assert trained.result["burn_in"]["source_val"]["ap50"] > 20
     for row in ("burn_in", "target_bn", "final"):
         assert re.search(rf"{row} .* {trained.result[row]['target_val']['ap50']:.1f} ", trained.done.stdout)
+    assert trained.result["chosen"]["adapt.batch_norm"] in ("target", "mixed")
     assert len(trained.done.stderr.splitlines()) < 15
     assert "CPU defaults" in trained.done.stderr
 

@@ -2,8 +2,11 @@ import copy
 import os
 from types import SimpleNamespace
 
+import huggingface_hub.constants
 import pytest
+import timm
 import torch
+from safetensors.torch import save_file
 
 import tiny
 from crossteach_trainers.data.dataset import Dataset
@@ -88,8 +91,8 @@ def trained(tmp_path):
             torch.nn.init.normal_(branch[-1].bias)
         for _ in range(100 if name == "yolo11n" else 0):  # statistics under which the image reaches the head
             model(torch.rand(2, 3, 64, 64))
-        torch.save({"model": None, "ema": copy.deepcopy(model).half()}, tmp_path / "best.pt")
-        return model.half().float(), str(tmp_path / "best.pt")
+        torch.save({"model": None, "ema": copy.deepcopy(model).half()}, tmp_path / "monday's best.pt")
+        return model.half().float(), str(tmp_path / "monday's best.pt")
 
     return make
 
@@ -100,7 +103,7 @@ def test_a_pt_file_gives_ultralytics_own_outputs_with_classes_matched_by_name(tr
     theirs, ours = model.eval()(images)[0].transpose(1, 2), detector.dense(detector.features(images))
     torch.testing.assert_close(ours.logits.sigmoid(), theirs[..., [6, 4]], atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(ours.boxes[..., 2:] - ours.boxes[..., :2], theirs[..., 2:4], atol=1e-2, rtol=1e-4)
-    assert detector.spec.origin.startswith("best.pt")
+    assert detector.spec.origin.startswith("monday's best.pt")
 
 
 @pytest.mark.parametrize("name", ["yolov8n", "yolo26n"])
@@ -213,3 +216,24 @@ def test_vgg_is_read_after_its_pooling():
         pooled += [maps] * isinstance(layer, torch.nn.MaxPool2d)
     assert backbone.channels == [256, 512, 512]
     torch.testing.assert_close(backbone(images), pooled[2:])
+
+
+def test_downloaded_weights_are_loaded_without_asking_the_hub(tmp_path, monkeypatch):
+    weights, repository = (
+        timm.create_model("test_resnet").state_dict(),
+        tmp_path / "models--timm--test_resnet.r160_in1k",
+    )
+    for folder in ("refs", "snapshots/abc"):
+        (repository / folder).mkdir(parents=True)
+    (repository / "refs" / "main").write_text("abc")
+    save_file(weights, file := repository / "snapshots" / "abc" / "model.safetensors")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    detector = tiny.detector({"model.pretrained": True})
+    assert torch.equal(detector.backbone.network.conv1[0].weight, weights["conv1.0.weight"])
+    assert detector.spec.origin == "timm/test_resnet"
+
+    del weights["layer1.0.conv1.weight"]
+    save_file(weights, file)
+    with pytest.raises(UserError, match="Could not load the backbone"):
+        tiny.detector({"model.pretrained": True})

@@ -281,3 +281,10 @@ def test_accumulation_gives_the_step_of_the_whole_batch(name, detector, data):
         terms, _ = stepper(tiny.batch(data, method.config), 2)
         results.append((terms, gradients, method.pseudo_labels, tiny.snapshot(method)))
     torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("ignore", [True, False])
+def test_doubtful_candidates_are_ignored_or_background(ignore, data):
+    changes = {"pseudo.threshold": 0.9, "pseudo.candidate_threshold": 0.0, "pseudo.ignore_doubtful": ignore}
+    method = tiny.method({"method": "mean-teacher", **changes})
+    assert (values(method, tiny.batch(data, method.config))["target/class"] == 0) == ignore

@@ -10,10 +10,12 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from PIL import Image
 
 import tiny
 from crossteach_trainers.data.dataset import Dataset
-from crossteach_trainers.detectors.store import load_model
+from crossteach_trainers.data.images import open_image, to_rgb
+from crossteach_trainers.detectors.store import load_model, save_model
 from crossteach_trainers.engine.events import Notice, Progress, Saved, Scored
 from crossteach_trainers.engine.loop import train_stage
 from crossteach_trainers.engine.run import Run
@@ -208,3 +210,32 @@ def test_the_papers_oracle_is_source_only_on_the_target(data, tmp_path):
         tiny.job(data, tmp_path / "b", {"method": "source-only", "detector": "yolov5"}, source=data["target"])
     )
     assert tiny.same(oracle, plain)
+
+
+@pytest.mark.parametrize(("gain", "choice"), [(0.15, "target"), (None, "mixed")])
+def test_auto_takes_the_targets_statistics_only_where_they_raise_confidence(gain, choice, data, tmp_path):
+    """A dimmed copy of the source needs them. Images that are mostly object are distorted by them."""
+
+    def shifted(row):
+        image = to_rgb(open_image(row.image))
+        return tiny.row(image.point(lambda value: value * gain) if gain else crowded(image, row.boxes[0]))
+
+    def crowded(image, box):
+        tile = image.crop((box + np.array([-2, -2, 2, 2])).tolist())
+        return Image.fromarray(np.tile(np.asarray(tile), (4, 4, 1))[:96, :96])
+
+    target = tiny.shards(tmp_path / "target", map(shifted, tiny.scenes(8, 9)))
+    changes = {"burn_in.steps": 150, "burn_in.lr": 5e-3, "adapt.steps": 1, "adapt.batch_norm": "auto"}
+    job = tiny.job(data, tmp_path, {**changes, "run.checkpoint_every": 999}, target=replace(target, labels=None))
+    assert [event.chosen for event in of(Notice, finish(job)[0])] == [{"adapt.batch_norm": choice}]
+
+
+def test_pretrained_early_layers_are_fixed_in_the_stage_that_asks(data, tmp_path):
+    start = tiny.detector()
+    start.spec = replace(start.spec, origin="a published model")
+    save_model(tmp_path / "start.safetensors", start)
+    _, final = finish(tiny.job(data, tmp_path, {"burn_in.freeze_stride": 4}))
+    first, burn_in = start.state_dict(), load_model(tmp_path / "burn_in.safetensors").detector.state_dict()
+    early, late = (f"backbone.network.layer{number}.0.conv1.weight" for number in (1, 2))
+    assert [torch.equal(first[early], burn_in[early]), torch.equal(first[late], burn_in[late])] == [True, False]
+    assert not torch.equal(first[early], final[early])

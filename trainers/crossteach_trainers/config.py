@@ -28,7 +28,6 @@ class ModelConfig:
         None, "For `yolo` and `yolov5`: an Ultralytics model's name, its `.yaml` or a `.pt` file."
     )
     width: int = setting(64, "Channels of the neck and head on a timm backbone.", ge=16, multiple_of=16)
-    freeze_stride: int = setting(0, "Pretrained layers up to this stride do not learn. 0 trains them all.", ge=0, le=32)
 
 
 @dataclass(frozen=True)
@@ -99,6 +98,7 @@ class StageConfig:
     schedule: Literal["cosine", "linear"] = setting("cosine", "How the learning rate falls.")
     final_lr: float = share(0.05, "Where it ends, as a share of `lr`. 1 keeps it constant.")
     warmup: float = share(0.05, "Share of the steps over which the learning rate rises.")
+    freeze_stride: int = setting(0, "Pretrained layers up to this stride do not learn. 0 trains them all.", ge=0, le=32)
     ema: float | None = share(None, "The teacher's EMA rate. Unset: it averages over a twelfth of the steps.")
     batch_norm: BatchNorm = setting("separate", "`frozen` keeps the first BatchNorm statistics throughout.")
 

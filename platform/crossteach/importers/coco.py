@@ -97,7 +97,7 @@ def _read(path: Path, tree: Tree, labelled: bool) -> Listing:
     for image, name, found in zip(images, names, _locator(path, tree).find(names), strict=True):
         record = by_path.setdefault(found, Record(found, name, origin=str(path)))
         if labelled:
-            record.stated_size = stated_size(image.get("width"), image.get("height"), f"{path}, the size of {name}")
+            record.stated_size = stated_size(image.get("width"), image.get("height"))
             if (other := by_id.setdefault(_id(image["id"]), record)) is not record:
                 raise UserError(f"{path}: {other.name} and {name} have the same image id, {image['id']}.")
     listing = Listing(list(by_path.values()))

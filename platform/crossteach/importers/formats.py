@@ -73,7 +73,7 @@ def read_listings(spec: DataSpec, role: Role, labelled: bool, tree: Tree) -> tup
     """The dataset's format, and the splits that the role needs, each in the order of its files' paths."""
     path = Path(spec.path)
     tree.watch(path)
-    name = spec.format or recognise(path, tree)
+    name = spec.format or recognise(path, Tree())  # it looks further afield than what the shards depend on
     for option, owner in (("fog", "cityscapes"), ("time_of_day", "bdd100k")):
         if getattr(spec, option) is not None and name != owner:
             raise UserError(f"`{option}` is for {owner} datasets, and {path} is read as {name}.")

@@ -58,9 +58,12 @@ def numbers(values: Iterable[Any], where: str) -> list[float]:
     raise UserError(f"{where}: expected numbers, and found {str(values)[:120]}.")
 
 
-def stated_size(width: Any, height: Any, where: str) -> tuple[float, float] | None:
-    """None if the labels leave the size out, or give it as 0."""
-    width, height = numbers([width or 0, height or 0], where)
+def stated_size(width: Any, height: Any) -> tuple[float, float] | None:
+    """None if the labels leave the size out, or fill it with 0 or a word. The image has its own."""
+    try:
+        width, height = numbers([width, height], "")
+    except UserError:
+        return None
     return (width, height) if width > 0 and height > 0 else None
 
 

@@ -3,6 +3,8 @@
 import hashlib
 import os
 import re
+import stat
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -23,13 +25,30 @@ _SPLIT_WORDS = {
 WHOLE = "all"  # the name of the one split of a dataset that has none
 
 
+def _matters(name: str) -> bool:
+    return name[0] != "." and name not in _CLUTTER
+
+
 def stamp(path: str) -> tuple[int, ...]:
-    """A file's size, then whatever else changes when it does. Empty if it is missing."""
+    """A file's size and times, or a sum of the names in a folder. Empty if it is missing."""
     try:
         status = os.stat(path)  # noqa: PTH116 - this runs for every file of a dataset, on every run
+        if stat.S_ISDIR(status.st_mode):
+            names = sorted(filter(_matters, os.listdir(path)))  # noqa: PTH208
+            return 0, zlib.crc32(os.fsencode("/".join(names)))
     except (OSError, ValueError):
         return ()
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def existing(path: Path) -> Path | None:
+    """The path if it exists, or else what Windows would take it for, with its case ignored."""
+    if os.path.exists(path):  # noqa: PTH110 - a path that cannot be looked at is one that does not exist
+        return path
+    above = existing(path.parent) if path.parent != path else None
+    if above is None or not above.is_dir() or not os.access(above, os.R_OK):
+        return None
+    return next((found for found in above.iterdir() if found.name.lower() == path.name.lower()), None)
 
 
 def signature(stamps: Iterable[tuple[int, ...]]) -> str:
@@ -52,7 +71,7 @@ class Tree:
             self.watch(folder)
             try:
                 with os.scandir(folder) as entries:
-                    kinds = sorted((e.name, e.is_dir()) for e in entries if e.name[0] != "." and e.name not in _CLUTTER)
+                    kinds = sorted((e.name, e.is_dir()) for e in entries if _matters(e.name))
             except PermissionError as error:
                 raise UserError(f"{folder} cannot be read: {error.strerror}.") from error
             except (OSError, ValueError):

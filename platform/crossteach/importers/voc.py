@@ -101,7 +101,7 @@ def _read(root: Path, names: list[str], images: list[str], tree: Tree, labelled:
                 f"{record.origin} is not a Pascal VOC file: its root is <{document.tag}>, not <annotation>."
             )
         size = _fields(next(document.iterchildren("{*}size"), ()))
-        record.stated_size = stated_size(size.get("width"), size.get("height"), f"{record.origin}, <size>")
+        record.stated_size = stated_size(size.get("width"), size.get("height"))
         record.boxes = [_box(item, record.origin) for item in document.iter("{*}object")]
     return listing
 

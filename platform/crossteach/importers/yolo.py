@@ -12,7 +12,7 @@ from .classes import fold
 from .locate import Locator, tails
 from .records import Box, Listing, Record, Splits, check_count, numbers
 from .spec import DataSpec
-from .tree import Tree, by_split_folder, split_in, without_suffix
+from .tree import Tree, by_split_folder, existing, split_in, without_suffix
 
 SLACK = 0.5  # how far a value may lie outside 0 to 1 and still be a share of the image, and not pixels
 
@@ -51,12 +51,12 @@ def splits(path: Path, spec: DataSpec, tree: Tree) -> Splits:
         raise UserError(f"{files[0]} is not a YOLO dataset: it has no `train`, `val` or `test`.")
     if entries.get("val") == entries.get("train"):  # the way to say that there is no validation split
         entries.pop("val", None)
-    places = {split: _places(files[0], content, value) for split, value in entries.items()}
-    # Roboflow names all three splits, even those that it did not export.
-    present = {split: found for split, found in places.items() if any(place.exists() for place in found)}
-    if ("train" in places and "train" not in present) or not present:
-        missing = next(iter(places.get("train") or next(iter(places.values()))))
-        raise UserError(f"{files[0]} names {missing}, which does not exist.")
+    places = {split: _places(files[0], content, value, tree) for split, value in entries.items()}
+    # Roboflow names all three splits, even those that it did not export, and templates name a test split.
+    optional = ("val", "test") if "roboflow" in content else ("test",)
+    present = {split: found for split, found in places.items() if split not in optional or found[0].exists()}
+    if missing := [place for found in (present or places).values() for place in found if not place.exists()]:
+        raise UserError(f"{files[0]} names {missing[0]}, which does not exist.")
     return {split: partial(_read_listed, files[0], content, found, tree) for split, found in present.items()}
 
 
@@ -64,7 +64,7 @@ def _split_key(key: str) -> str | None:
     return split_in(key) if key.isalpha() else None
 
 
-def _places(file: Path, content: dict[str, Any], entries: Any) -> list[Path]:
+def _places(file: Path, content: dict[str, Any], entries: Any, tree: Tree) -> list[Path]:
     """The folders and list files of one split."""
     root = Path(str(content.get("path") or ".").replace("\\", "/")).expanduser()
     roots = [file.parent / root, file.parent, *(file.parent / tail for tail in tails(root.as_posix())[1:])]
@@ -76,14 +76,14 @@ def _places(file: Path, content: dict[str, Any], entries: Any) -> list[Path]:
         # A last name alone, such as `images`, could be any split's.
         options = [option for option in options if split_in(option) == split_in(options[0])]
         candidates = [base / option for option in options for base in roots] or [file.parent / str(entry)]
-        found.append(next((place for place in candidates if place.exists()), candidates[0]))
+        found.append(next(filter(None, map(existing, candidates)), candidates[0]))
+        tree.watch(found[-1])
     return found
 
 
 def _read_listed(file: Path, content: dict[str, Any], places: list[Path], tree: Tree, labelled: bool) -> Listing:
     paths = []
     for place in places:
-        tree.watch(place)
         if place.is_dir():
             paths += [f"{place}/{name}" for name in tree.walk(place)]
         else:

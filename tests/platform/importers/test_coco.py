@@ -43,7 +43,7 @@ FORMS = {
     "another case or extension": lambda c: each(
         c, "images", lambda i: {"file_name": i["file_name"].upper()[:2] + "png"}
     ),
-    "size 0 or none": lambda c: (c["images"][0].update(width=0, height=0), c["images"][1].pop("width")),
+    "size 0 or none": lambda c: (c["images"][0].update(width=0, height=0), c["images"][1].update(width="n/a")),
     "spaces around names": lambda c: each(c, "categories", lambda k: {"name": f" {k['name']} "}),
     "polygons and no bbox": lambda c: each(c, "annotations", as_polygon),
     "a box dragged backwards": lambda c: c["annotations"][0].update(bbox=[40, 20, -32, -16]),

@@ -86,6 +86,7 @@ def test_shards_are_rebuilt_when_the_inputs_change_and_only_then(change, yolo, t
         return summary, file.stat().st_ino, file.stat().st_mtime_ns
 
     first = state()
+    text(yolo / "images" / ".DS_Store", "")
     assert state() == first
     CHANGES[change](yolo)
     assert state()[0] != first[0]

@@ -49,12 +49,18 @@ def test_forms_of_a_row(form, tmp_path, read):
         f"path: ../datasets/mine\ntrain: [images/train/]\n{NAMES}",
         f"train: C:\\data\\images\\train\n{NAMES}",
         f"train: images/train\nval: images/train\n{NAMES}",
+        f"train: Images/Train\ntest: images/test\n{NAMES}",
         f"train: train.txt\n{NAMES}",
     ],
 )
 def test_forms_of_the_yaml(yaml, tmp_path, read):
     text(tmp_path / "train.txt", "data/images/train/a.jpg\r\n./images/train/b.jpg\n\nimages\\train\\c.jpg")
     assert read(dataset(tmp_path, yaml)) == read(tmp_path) == TRUTH
+
+
+def test_a_split_that_is_named_and_missing(tmp_path, read):
+    with pytest.raises(UserError, match="images/val, which does not exist"):
+        read(dataset(tmp_path, f"train: images/train\nval: images/val\n{NAMES}"))
 
 
 def test_pose_rows_need_their_shape(tmp_path, read):

@@ -8,6 +8,7 @@ from typing import Any
 import timm
 import torch
 import torch.nn.functional as F
+from huggingface_hub import try_to_load_from_cache
 from torch import Tensor, nn
 
 from ..errors import UserError, suggest
@@ -72,6 +73,13 @@ class Backbone(nn.Module):
         return [parameter for parameter, gradient in zip(learning, gradients, strict=True) if gradient is not None]
 
 
+def _downloaded(name: str) -> dict[str, Any] | None:
+    """Where the weights are, if an earlier run fetched them. timm would ask the hub about them every time."""
+    repository = getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None)
+    file = try_to_load_from_cache(repository, "model.safetensors") if repository else None
+    return {"file": file, "custom_load": False} if isinstance(file, str) else None
+
+
 def _create(name: str, pretrained: bool) -> Any:
     name = name.removeprefix("timm/")
     architecture = name.split(".")[0]
@@ -86,7 +94,8 @@ def _create(name: str, pretrained: bool) -> Any:
     }
     options = {option: value for option, value in ANY_SIZE.items() if option in accepted}
     try:
-        return timm.create_model(name, pretrained=pretrained, features_only=True, **options)
+        overlay = _downloaded(name) if pretrained else None
+        return timm.create_model(name, pretrained, pretrained_cfg_overlay=overlay, features_only=True, **options)
     except Exception as error:  # the hub's client, timm and safetensors each raise their own
         remedy = "Check the name and the connection, or set model.pretrained=false." if pretrained else ""
         raise UserError(f"Could not load the backbone {name}: {str(error).splitlines()[0]} {remedy}") from error

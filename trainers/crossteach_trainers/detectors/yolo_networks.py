@@ -29,7 +29,7 @@ with tempfile.TemporaryDirectory() as _settings:
     os.environ.update(YOLO_CONFIG_DIR=_settings, ULTRALYTICS_SAFE_LOAD="true")
     from ultralytics.nn.modules import SPPF, C2f, Conv, Detect
     from ultralytics.nn.tasks import DetectionModel, torch_safe_load, yaml_model_load
-    from ultralytics.utils.downloads import GITHUB_ASSETS_NAMES
+    from ultralytics.utils.downloads import GITHUB_ASSETS_NAMES, attempt_download_asset
 
     os.environ.clear()
     os.environ.update(_environment)
@@ -165,6 +165,15 @@ def give_classes(head: Any, spec: Spec, known: dict[int, str]) -> None:
                     branch[-1].weight[new], branch[-1].bias[new] = old.weight[row], old.bias[row]
 
 
+def _unpickle(file: Path) -> Any:
+    """The model in a checkpoint, through PyTorch's restricted unpickler."""
+    # Ultralytics rewrites some file names, such as those with an apostrophe, and then looks for them online.
+    with tempfile.TemporaryDirectory() as folder:
+        (link := Path(folder, "weights.pt")).symlink_to(file.resolve(strict=True))
+        checkpoint, _ = torch_safe_load(link, safe_only=True)
+    return checkpoint.get("ema") or checkpoint["model"]
+
+
 def _read_weights(weights: str, classes: int) -> tuple[dict[str, Any], Any, str | None]:
     """An architecture and, unless `weights` is a YAML file, the trained model and where it came from."""
     is_yaml = weights.endswith((".yaml", ".yml"))
@@ -177,8 +186,10 @@ def _read_weights(weights: str, classes: int) -> tuple[dict[str, Any], Any, str 
         if is_yaml:
             network, trained, origin = {**yaml_model_load(file), "nc": classes}, None, None
         else:
-            checkpoint, file = torch_safe_load(file, safe_only=True)
-            trained = checkpoint.get("ema") or checkpoint["model"]
+            file = (
+                file if Path(file).is_file() else attempt_download_asset(Path(torch.hub.get_dir(), "ultralytics", file))
+            )
+            trained = _unpickle(Path(file))
             network = {**trained.yaml, "nc": trained.model[-1].nc}
             origin = f"{Path(file).name} (SHA-256 {hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16]})"
     except Exception as error:  # the download, the unpickler and the YAML reader each raise their own

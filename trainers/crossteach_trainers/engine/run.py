@@ -57,7 +57,7 @@ class Run:
         first, last = config.burn_in.steps, config.burn_in.steps + config.adapt.steps
 
         detector, _, extra = yield from self._burn_in()
-        scored, found = self._score("burn_in", first, self._trainable(detector))
+        scored, found = self._score("burn_in", first, self.runtime.place(detector))
         yield scored
         stage, scale = config.adapt, score_scale(found, self.validation["source_val"])
         if kind.uses_target:
@@ -96,7 +96,7 @@ class Run:
                 self._copy(shared, own)
             else:
                 method, steps = self._stage(
-                    kind, self._trainable(detector), config.burn_in, Purpose.BURN_IN, ScoreScale()
+                    kind, self.runtime.place(detector), config.burn_in, Purpose.BURN_IN, ScoreScale()
                 )
                 yield from train_stage("burn_in", method, steps, self.runtime, self.out / CHECKPOINTS)
                 found = detect_all(method.deployed, self.validation["source_val"], self.runtime)
@@ -124,15 +124,12 @@ class Run:
         if target is not None and stage.batch_norm == "mixed":  # one batch needs one canvas
             canvas = max(source.canvas[0], target.canvas[0]), max(source.canvas[1], target.canvas[1])
             source, target = replace(source, canvas=canvas), replace(target, canvas=canvas)
+        if detector.spec.origin is not None:
+            for parameter in detector.early_parameters(stage.freeze_stride):
+                parameter.requires_grad_(False)
         torch.manual_seed(self.config.seed)
         method = kind(detector, self.config, stage, scale)
         return method, Steps(source, target, collectives.rank(), collectives.workers())
-
-    def _trainable(self, detector: Detector) -> Detector:
-        if detector.spec.origin is not None:
-            for parameter in detector.early_parameters(self.config.model.freeze_stride):
-                parameter.requires_grad_(False)
-        return self.runtime.place(detector)
 
     def _stream(self, data: Dataset, purpose: Purpose, strong: StrongConfig) -> Stream:
         return Stream(data, self.config, training_canvas(data.sizes(), self.config.data), purpose, strong)

@@ -9,6 +9,7 @@ from torchvision.ops import nms
 from ..structures import Boxes, View
 
 EPS = 1e-7
+MOST_IN_ONE_NMS = 16_384
 
 
 def area(boxes: Tensor) -> Tensor:
@@ -100,8 +101,9 @@ def pick(values: Tensor, index: Tensor) -> Tensor:
 def suppress(found: Boxes, iou_threshold: float, limit: int) -> Boxes:
     """Non-maximum suppression within each image and class, keeping the best `limit`, best first."""
     images, slots = found.valid.shape
-    # One call spares a GPU the waits. Its cost is quadratic, so a CPU takes an image at a time.
-    together = images if found.valid.is_cuda else 1
+    # Few calls spare a GPU the waits. Their cost is quadratic, so a CPU takes an image at a time.
+    most = MOST_IN_ONE_NMS // slots if found.valid.is_cuda else 1
+    together = max(count for count in range(1, max(most, 1) + 1) if images % count == 0)
     groups = found.labels * together + torch.arange(images, device=found.labels.device)[:, None] % together
     apart = (found.xyxy.double() + groups[..., None] * 2.0**16).view(-1, together * slots, 4)
     kept = torch.zeros_like(found.valid).view(-1, together * slots)
