@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageDraw
 
 CLASSES = ("disc", "square", "triangle")
 
@@ -32,11 +32,11 @@ def scene(random: np.random.Generator, size: int) -> tuple[Image.Image, list[tup
 
 
 def degraded(image: Image.Image, random: np.random.Generator) -> Image.Image:
-    """Seen through haze, by a noisy camera. Some images are far worse than others."""
-    severity = random.uniform(0.2, 1)
-    pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(severity)), np.float64)
-    clear = 0.9 - 0.75 * severity
-    pixels = pixels * clear + random.uniform(120, 210) * (1 - clear) + random.normal(0, 22 * severity, pixels.shape)
+    """Seen through haze, by a sensor with grain and stripes. Some images are far worse than others."""
+    severity = random.uniform(0.3, 1)
+    clear = 0.9 - 0.6 * severity
+    pixels = np.asarray(image, np.float64) * clear + random.uniform(110, 170) * (1 - clear)
+    pixels += random.normal(0, 35 * severity, pixels.shape) + random.normal(0, 40 * severity, (1, image.width, 1))
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 

@@ -25,7 +25,11 @@ def stored(out, name="run.json"):
 def started(words, out, checkpoints):
     """A run in the background, once it has written a checkpoint like this."""
     process = psutil.Popen(
-        [CROSSTEACH, *map(str, words), "--out", out], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        [CROSSTEACH, *map(str, words), "--out", out],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background jobs ignore it
     )
     while not list(out.glob(f"checkpoints/{checkpoints}")):
         assert process.poll() is None, process.stderr.read()

@@ -11,8 +11,8 @@ data:
   size: 96
   batch: 8
 burn_in:
-  steps: 400
+  steps: 250
   lr: 2.0e-3
 adapt:
-  steps: 400
+  steps: 350
   lr: 1.0e-3
