@@ -63,7 +63,7 @@ def write_dataset(folder: Path, count: int) -> dict[str, list[str]]:
         json.dumps({"images": images, "annotations": annotations, "categories": categories})
     )
     (folder / "data.yaml").write_text(f"train: images\nnames: {list(range(9))}\n")
-    paths = {"coco": folder / "coco.json", "yolo": folder / "data.yaml", "voc": folder, "images": folder / "images"}
+    paths = {"coco": folder / "coco.json", "yolo": folder / "data.yaml", "voc": folder}
     return {name: [str(path), "--format", name] for name, path in paths.items()}
 
 

@@ -57,6 +57,7 @@ def find_recipe(full_name: str) -> Recipe:
 def recipes(name: str | None = None) -> dict[str, Any]:
     """Every recipe with its variants or, given a name, that one's settings."""
     if name is not None:
-        return dict(sorted(find_recipe(name).settings.items()))
+        # With its own name, so that as an experiment file it too stands in place of the hardware's defaults.
+        return {"recipe": name, **dict(sorted(find_recipe(name).settings.items()))}
     found = {name: _read(file) for name, file in _files().items()}
     return {name: {"about": recipe.about, "variants": list(recipe.variants)} for name, recipe in found.items()}

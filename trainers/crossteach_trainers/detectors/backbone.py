@@ -42,6 +42,16 @@ class Backbone(nn.Module):
             raise UserError(f"The backbone {name} takes images of one size only ({error}). Choose another.") from error
         for parameter in self.parameters():  # DDP would wait for ever on an unused one
             parameter.requires_grad_(parameter in used)
+        if pretrained:
+            self._check_loaded(name)
+
+    def _check_loaded(self, name: str) -> None:
+        """timm leaves a weight random if the file lacks it. Such a weight differs between two loads."""
+        with torch.random.fork_rng(devices=[]):
+            again = _create(name, pretrained=True).state_dict()
+        for key, weight in self.network.named_parameters():
+            if weight.requires_grad and not torch.equal(weight, again[key]):
+                raise UserError(f"Could not load the backbone {name}: its published weights lack {key}.")
 
     def _stages(self, images: Tensor) -> list[Tensor]:
         maps: list[Tensor] = self.network((images - self.mean) / self.std)

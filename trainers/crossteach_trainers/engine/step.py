@@ -112,7 +112,7 @@ def _data_parallel(method: Method) -> DistributedDataParallel:
     return wrapped
 
 
-def _mean_in_any_order(_: object, bucket: Any) -> torch.futures.Future[torch.Tensor]:
+def _mean_in_any_order(_: object, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:  # type: ignore[name-defined]
     """DDP reorders its sums after a process's first step. In fp64 the order does not show, so a resume is exact."""
     wide = bucket.buffer().double()
     summed: torch.futures.Future[Any] = dist.all_reduce(wide, async_op=True).get_future()
