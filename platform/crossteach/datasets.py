@@ -9,7 +9,6 @@ import numpy as np
 
 from crossteach_trainers.config import DataConfig
 from crossteach_trainers.data.dataset import DROPPED, DataRef, Dataset
-from crossteach_trainers.data.geometry import box_sides
 from crossteach_trainers.data.shards import Manifest
 from crossteach_trainers.engine.job import Job
 from crossteach_trainers.errors import UserError, suggest
@@ -152,6 +151,8 @@ def leaks(training: dict[str, Dataset], validation: dict[str, Dataset]) -> list[
 
 def concerns(data: dict[str, Dataset], config: DataConfig) -> list[str]:
     """What a user should know about a run's data."""
+    from crossteach_trainers.data.geometry import box_sides  # it imports torch, which `prepare` does without
+
     source = data["source"]
     found = leaks(
         *({name: part for name, part in data.items() if name.endswith("_val") == val} for val in (False, True))

@@ -43,6 +43,13 @@ def test_mistakes_in_other_commands(scenes, tmp_path):
     assert "OLD=NEW" in run("prepare", labels, "--out", tmp_path, "--class-map", "disc", status=2).stderr
 
 
+def test_prepare_does_without_torch(scenes, tmp_path):
+    program = [sys.executable, "-X", "importtime", "-m", "crossteach"]
+    done = run("prepare", scenes / "val.json", "--out", tmp_path, program=program)
+    assert "Read as coco: 12 images" in done.stdout
+    assert "torch" not in {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+
+
 def test_help_imports_nothing_heavy():
     imported = run("--help", program=[sys.executable, "-X", "importtime", "-m", "crossteach"]).stderr
     assert not {"torch", "ray", "mlflow", "pyarrow", "numpy"} & {

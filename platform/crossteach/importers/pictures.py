@@ -1,6 +1,7 @@
 """Opening a user's image file, within limits."""
 
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from ..reading import MB, read_bytes
 
 MOST_PIXELS = 150_000_000
 MOST_IMAGE_BYTES = 512 * MB
+_JPEG_MARKER, _JPEG_END = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]"), b"\xff\xd9"
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # the limit above takes its place
 
@@ -41,6 +43,17 @@ def checked_image(path: str) -> Iterator[tuple[bytes, Image.Image]]:
         ) from error
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         raise BrokenImage(f"{path} cannot be decoded: {error}.") from error
+
+
+def check_decodes(encoded: bytes, image: Image.Image) -> None:
+    """Raise what training would raise on this newly opened image, for as little decoding as the format allows."""
+    if image.format == "JPEG" and image.fp is not None:
+        # A decoder fails only on its tables, a stray marker or an early end. Without those two, the header decides.
+        scan = image.fp.tell()
+        if (marker := _JPEG_MARKER.search(encoded, scan)) and marker[0] == _JPEG_END:
+            image = open_image(encoded[:scan] + _JPEG_END)
+    image.draft("L", (1, 1))
+    image.load()
 
 
 def shrunk(image: Image.Image, longer_side: int) -> bytes:

@@ -10,13 +10,13 @@ import numpy as np
 from PIL import ExifTags
 
 from crossteach_trainers.data.dataset import DROPPED
-from crossteach_trainers.data.images import to_rgb, upright_size
+from crossteach_trainers.data.images import upright_size
 from crossteach_trainers.data.shards import ANY_CLASS, Row
 from crossteach_trainers.errors import UserError
 
 from ..machine import cores
 from ..reading import MB
-from .pictures import BrokenImage, checked_image, shrunk
+from .pictures import BrokenImage, check_decodes, checked_image, shrunk
 from .records import Box, Record, check_count, tidy
 from .spec import DataSpec
 from .tree import Tree
@@ -92,7 +92,7 @@ class RowReader:
                 encoded = shrunk(image, self.max_size)
                 notes[f"images stored at {self.max_size} pixels"] += 1
             else:
-                to_rgb(image, 1)  # as small as the format allows: it is only to know that training can decode it
+                check_decodes(encoded, image)
         boxes = tidy(self._in_pixels(record, size, stored, orientation), *size, notes)
         labels = [ANY_CLASS if box.name is None else self.labels[box.name] for box in boxes]
         kept = [

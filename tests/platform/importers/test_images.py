@@ -4,6 +4,7 @@ from PIL import Image, ImageOps
 
 import crossteach
 from crossteach import UserError
+from crossteach.importers.pictures import check_decodes
 from crossteach_trainers.data.images import open_image, to_rgb
 from user_files import TRUTH, coco, picture, pictures, rows, text
 
@@ -87,6 +88,22 @@ def test_broken_images_are_all_named_or_skipped(tmp_path, read):
     with pytest.raises(UserError, match=r"(?s)3 broken.*b\.jpg.*truncated.*empty\.jpg.*missing\.jpg.*--skip-broken"):
         read(file)
     assert read(file, skip_broken=True) == {"a": TRUTH["a"], "c": []}
+
+
+def test_a_damaged_jpeg_is_refused_exactly_if_it_would_fail_in_training(tmp_path):
+    def fails(function, data):
+        try:
+            function(data)
+        except (OSError, SyntaxError, ValueError):
+            return True
+        return False
+
+    clean, random, outcomes = picture(tmp_path / "a.jpg").read_bytes(), np.random.default_rng(0), []
+    for at in random.integers(170, len(clean), 400).tolist():  # after the size
+        data = clean[:at] + bytes([random.choice([255, 0, 7]), random.integers(256)]) + clean[at + 2 :]
+        outcomes.append(fails(lambda data: to_rgb(open_image(data)), data))
+        assert fails(lambda data: check_decodes(data, open_image(data)), data) == outcomes[-1]
+    assert 0 < sum(outcomes) < 400
 
 
 def test_a_smaller_copy_keeps_boxes_in_original_pixels(tmp_path, read):
