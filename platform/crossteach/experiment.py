@@ -136,7 +136,7 @@ def _run(
     folder.run_id = tracker.run_id
     folder.save(seconds())
     folder.save_config(experiment)
-    scores, chosen = {}, {}
+    scores, chosen = {}, dict[str, str]()
     with tracker.running():
         paths = {name: getattr(experiment, name).path for name in data if getattr(experiment, name)}
         tags = {"classes": list(job.classes), "weights": about["weights"], "out": job.out}

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from PIL import Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from crossteach_trainers.data.images import open_image, to_rgb
 from crossteach_trainers.errors import UserError
@@ -47,7 +48,7 @@ def checked_image(path: str) -> Iterator[tuple[bytes, Image.Image]]:
 
 def check_decodes(encoded: bytes, image: Image.Image) -> None:
     """Raise what training would raise on this newly opened image, for as little decoding as the format allows."""
-    if image.format == "JPEG" and image.fp is not None:
+    if isinstance(image, JpegImageFile) and image.fp is not None:
         # A decoder fails only on its tables, a stray marker or an early end. Without those two, the header decides.
         scan = image.fp.tell()
         if (marker := _JPEG_MARKER.search(encoded, scan)) and marker[0] == _JPEG_END:
