@@ -7,10 +7,12 @@ import torch
 import torchvision.ops
 from hypothesis import given
 from hypothesis import strategies as st
+from torchvision.ops import MultiScaleRoIAlign
 
 import tiny
 from crossteach_trainers.ops import assign, boxes, caps, harmony, losses
 from crossteach_trainers.ops.ema import ema_update
+from crossteach_trainers.ops.regions import pool_regions
 from crossteach_trainers.ops.saliency import reverse_gradient, saliency
 from crossteach_trainers.ops.schedules import cosine, ramp
 from crossteach_trainers.structures import Boxes, Dense
@@ -156,3 +158,18 @@ def test_trimming_keeps_every_valid_box():
     trimmed = found.trimmed()
     assert trimmed.valid.shape == (1, 16)
     assert torch.equal(trimmed.xyxy[trimmed.valid], found.xyxy[found.valid])
+
+
+@pytest.mark.parametrize("strides", [[4, 8, 16, 32], [32]])
+def test_region_pooling_and_its_gradient_equal_torchvisions(strides):
+    torch.manual_seed(0)
+    maps = [torch.randn(2, 3, 512 // stride, 640 // stride, requires_grad=True) for stride in strides]
+    corners = torch.rand(2, 40, 2, 2) * torch.tensor([640, 512])
+    regions = torch.cat([corners.amin(2), corners.amax(2)], -1)
+    regions[0, :3] = torch.tensor([[0, 0, 640, 512], [0, 0, 0, 0], [639, 511, 640, 512]])
+    ours = pool_regions(maps, strides, regions, 7)
+    pool = MultiScaleRoIAlign(list(map(str, strides)), 7, sampling_ratio=2)
+    theirs = pool(dict(zip(map(str, strides), maps, strict=True)), list(regions), [(512, 640)]).flatten(1)
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+    gradients = (torch.autograd.grad(pooled.square().sum(), maps) for pooled in (ours, theirs))
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)

@@ -5,6 +5,7 @@ import math
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -19,13 +20,14 @@ from crossteach_trainers.detectors.store import load_model, save_model
 from crossteach_trainers.engine.events import Notice, Progress, Saved, Scored
 from crossteach_trainers.engine.loop import train_stage
 from crossteach_trainers.engine.run import Run
-from crossteach_trainers.errors import TrainingError
+from crossteach_trainers.errors import Stopped, TrainingError
 from crossteach_trainers.tensor_files import read_tensors
 
 
 def finish(job):
     events = list(Run(job).events())
-    return events, load_model(Run(job).out / "model.safetensors").detector.state_dict()
+    name = "model" if events[-1].row == "final" else "final"
+    return events, load_model(Path(job.out, f"{name}.safetensors")).detector.state_dict()
 
 
 def of(kind, events):
@@ -71,10 +73,20 @@ def test_stopped_and_resumed_is_uninterrupted_bit_for_bit(changes, data, tmp_pat
     assert curves(seen + rest) == curves(whole)
 
 
-def test_a_damaged_checkpoint_falls_back_to_the_one_before(data, tmp_path):
+def test_a_run_that_is_asked_to_stop_saves_that_step(data, tmp_path):
+    _, weights = finish(tiny.job(data, tmp_path / "whole"))
+    job, events, asked = tiny.job(data, tmp_path / "parts"), [], iter([False] * 6 + [True])
+    with pytest.raises(Stopped):
+        events.extend(Run(job, lambda: next(asked)).events())
+    assert (type(events[-1]), events[-1].step) == (Saved, 7)
+    assert tiny.same(weights, finish(job)[1])
+
+
+@pytest.mark.parametrize("damage", [lambda whole: whole[:5000], lambda whole: whole[:-900] + b"bit" + whole[-897:]])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, data, tmp_path):
     _, weights = finish(job := tiny.job(data, tmp_path))
     newest = tmp_path / "checkpoints" / "adapt-00000004.safetensors"
-    newest.write_bytes(newest.read_bytes()[:5000])
+    newest.write_bytes(damage(newest.read_bytes()))
     events, again = finish(job)
     assert [event.step for event in of(Progress, events)] == [8]
     assert tiny.same(weights, again)
@@ -111,7 +123,7 @@ def test_burn_in_is_shared_until_something_it_depends_on_changes(data, tmp_path)
     assert burns_in("other-rate", {"burn_in.lr": 0.1})
     assert burns_in("other-data", {}, source=data["target"])
     _, cached = finish(tiny.job(data, tmp_path / "cached", {}, tmp_path / "cache"))
-    assert tiny.same(cached, load_model(tmp_path / "first" / "model.safetensors").detector.state_dict())
+    assert tiny.same(cached, finish(tiny.job(data, tmp_path / "first"))[1])
 
 
 def test_adaptation_starts_both_networks_from_the_burn_in(data, tmp_path):
@@ -184,7 +196,7 @@ def test_the_trainers_import_neither_the_platform_nor_ray_nor_mlflow():
     script = """
 import importlib, pkgutil, sys, crossteach_trainers as package
 names = [module.name for module in pkgutil.walk_packages(package.__path__, "crossteach_trainers.")]
-[importlib.import_module(name) for name in names if "yolo" not in name]
+[importlib.import_module(name) for name in names if "yolo" not in name and "ultralytics" not in name]
 assert "ultralytics" not in sys.modules
 [importlib.import_module(name) for name in names]
 print(len(names) > 30, sorted({"crossteach", "ray", "mlflow"} & set(sys.modules)))

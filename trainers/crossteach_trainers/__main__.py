@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -11,6 +10,7 @@ import torch.distributed as dist
 
 from .config import from_dict
 from .engine import collectives
+from .engine.events import as_json
 from .engine.job import Job
 from .engine.run import Run
 
@@ -25,7 +25,7 @@ def main(job_file: str) -> None:
         dist.init_process_group("nccl" if on_gpu else "gloo")
     for event in Run(job).events():
         if collectives.rank() == 0:
-            print(json.dumps({"event": type(event).__name__, **asdict(event)}), flush=True)
+            print(json.dumps(as_json(event)), flush=True)
     if dist.is_initialized():
         dist.destroy_process_group()
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
 BatchNorm = Literal["auto", "target", "separate", "mixed", "frozen"]
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Rule = Literal["coco", "voc07", "voc", "yolov5"]
 
 
@@ -25,7 +26,7 @@ class ModelConfig:
     backbone: str = setting("resnet18.a1_in1k", "A timm model. Unused when `weights` is given.")
     pretrained: bool = setting(True, "Start the backbone from its published weights.")
     weights: str | None = setting(
-        None, "For `yolo` and `yolov5`: an Ultralytics model's name, its `.yaml` or a `.pt` file."
+        None, "An earlier run or, for `yolo` and `yolov5`, an Ultralytics model's name, `.yaml` or `.pt` file."
     )
     width: int = setting(64, "Channels of the neck and head on a timm backbone.", ge=16, multiple_of=16)
 
@@ -175,14 +176,14 @@ class HtConfig:
 class RunConfig:
     workers: int = setting(1, "Data-parallel workers.", ge=1)
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "`auto` takes GPUs if there are any.")
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = setting(
+    precision: Precision = setting(
         "auto", "`auto`: bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU."
     )
     threads: int | None = setting(None, "CPU cores for each worker. Unset: an equal share, up to 8.", ge=1)
     accumulate: int = setting(1, "Parts that a worker takes its share of a batch in, to save memory.", ge=1)
     log_every: int = setting(10, "Steps between metrics.", ge=1)
     checkpoint_every: int = setting(250, "Steps between checkpoints.", ge=1)
-    evaluate_every: int = setting(500, "Adaptation steps between scores of the teacher.", ge=1)
+    evaluate_every: int = setting(300, "Adaptation steps between scores of the teacher.", ge=1)
 
 
 @dataclass(frozen=True)
@@ -193,6 +194,9 @@ class Config:
     )
     seed: int = setting(0, "Seeds the weights and every random draw.", ge=0, lt=2**32)
     ap_rule: Rule = setting("coco", "How AP is computed: see [methods](methods.md#ap-rules).")
+    deliver: Literal["best", "final"] = setting(
+        "best", "`best`: the model that [the label-free score](selection.md) chooses. `final`: the last teacher."
+    )
     model: ModelConfig = ModelConfig()
     fcos: FcosConfig = FcosConfig()
     yolov5: YoloV5Config = YoloV5Config()

@@ -1,4 +1,4 @@
-"""The two failures that reach a user as a message and not as a traceback."""
+"""The endings that reach a user as a message and not as a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -10,6 +10,10 @@ class UserError(Exception):
 
 class TrainingError(Exception):
     """A run that started cannot go on."""
+
+
+class Stopped(Exception):
+    """A run was asked to stop, and has written a checkpoint."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -1,8 +1,7 @@
 """Reading a part of some shards, with labels in the model's class order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ..files import fingerprint
+from ..remote import locate
 from .shards import ANY_CLASS, Manifest, Row, read_splits
 
 DROPPED = -2
@@ -27,11 +27,14 @@ class DataRef:
     part: Literal["all", "held-out", "rest"] = "all"
     held_out_share: float = 0.1
 
+    def unlabelled(self) -> "DataRef":
+        return replace(self, labels=None)
+
 
 class Dataset:
     def __init__(self, ref: DataRef) -> None:
         self.ref = ref
-        manifest = Manifest.read(Path(ref.folder))
+        manifest = Manifest.read(locate(ref.folder))
         self._splits = [manifest.splits[name] for name in ref.splits]
         self.hash = fingerprint([split.hash for split in self._splits], ref.labels, ref.part, ref.held_out_share)
 
@@ -40,7 +43,7 @@ class Dataset:
 
     @cached_property
     def _table(self) -> pa.Table:
-        return read_splits(Path(self.ref.folder), self._splits)
+        return read_splits(locate(self.ref.folder), self._splits)
 
     @cached_property
     def _rows(self) -> NDArray[np.int64]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -16,6 +17,7 @@ from .shards import Row
 
 STRIDE = 32  # a canvas's sides are multiples of this
 MIN_VISIBLE = 0.25  # a box with less of its area on the canvas becomes an ignored region
+LETTERBOX_GREY = 114
 
 Size = tuple[int, int]  # width, height
 
@@ -67,12 +69,12 @@ def draw_placement(row: Row, canvas: Size, config: DataConfig, random: np.random
     return Placement(width, height, left, top, bool(random.random() < config.flip))
 
 
-def render(rows: Sequence[Row], placements: Sequence[Placement], canvas: Size) -> View:
-    """The rows as one view. Its images are still 8-bit."""
+def render(rows: Sequence[Row], placements: Sequence[Placement], canvas: Size, letterbox: bool = False) -> View:
+    """The rows as one view. Its images are still 8-bit. With `letterbox`, each must lie wholly on the canvas."""
     pixels = np.empty((len(rows), canvas[1], canvas[0], 3), np.uint8)
     extents, boxes, labels, regions = [], [], [], []
     for out, row, placement in zip(pixels, rows, placements, strict=True):
-        extents.append(_paint(out, row.image, placement))
+        extents.append((_letterbox if letterbox else _paint)(out, row.image, placement))
         xyxy, visible = _move_boxes(row, placement, canvas)
         counted = ~row.ignored & (visible >= MIN_VISIBLE)
         boxes.append(xyxy[counted])
@@ -104,6 +106,15 @@ def _paint(out: NDArray[np.uint8], encoded: bytes, at: Placement) -> tuple[int, 
     out[:] = np.tile(picture[::8, ::8].mean((0, 1)).astype(np.uint8), (out.shape[1], 1))
     out[y1:y2, x1:x2] = picture
     return x1, y1, x2, y2
+
+
+def _letterbox(out: NDArray[np.uint8], encoded: bytes, at: Placement) -> tuple[int, int, int, int]:
+    """As Ultralytics does it: with no antialiasing, on grey."""
+    whole = torch.from_numpy(np.array(to_rgb(open_image(encoded)))).permute(2, 0, 1)[None]
+    x2, y2 = at.left + at.width, at.top + at.height
+    out[:] = LETTERBOX_GREY
+    out[at.top : y2, at.left : x2] = F.interpolate(whole, (at.height, at.width), mode="bilinear")[0].permute(1, 2, 0)
+    return at.left, at.top, x2, y2
 
 
 def _move_boxes(row: Row, at: Placement, canvas: Size) -> tuple[NDArray[np.float32], NDArray[np.float32]]:

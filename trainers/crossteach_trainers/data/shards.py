@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 from ..errors import UserError
 from ..files import atomic, check_format, write_json
+from ..remote import Location, Remote
+from . import node_cache
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -62,17 +64,17 @@ class Manifest:
     labelled: bool
     summary: dict[str, Any] = field(default_factory=dict)  # what the import found, for people
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Location) -> None:
         """Written last: a folder without it holds no shards."""
         write_json(folder / MANIFEST, {"crossteach_shards": FORMAT, **asdict(self)})
 
     @staticmethod
-    def read(folder: Path) -> "Manifest":
+    def read(folder: Location) -> "Manifest":
         try:
             stored = json.loads((folder / MANIFEST).read_bytes())
             check_format(folder, stored.pop("crossteach_shards"), FORMAT)
             return Manifest(**{**stored, "splits": {name: Split(**split) for name, split in stored["splits"].items()}})
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
             raise UserError(f"{folder} does not hold whole shards ({error}). Prepare them again.") from error
 
 
@@ -117,10 +119,18 @@ def _record_batch(rows: list[Row]) -> pa.RecordBatch:
     return pa.record_batch([*map(list, plain), *lists], schema=SCHEMA)
 
 
-def read_splits(folder: Path, splits: Iterable[Split]) -> pa.Table:
+def read_splits(folder: Location, splits: Iterable[Split]) -> pa.Table:
     """Memory-map the splits as one table."""
+    names = [name for split in splits for name in split.files]
+    if isinstance(folder, Remote):
+        with node_cache.lock():
+            return _mapped(folder, node_cache.fetch([folder / name for name in names]))
+    return _mapped(folder, [folder / name for name in names])
+
+
+def _mapped(folder: Location, files: list[Path]) -> pa.Table:
     try:
-        tables = [pa.ipc.open_file(pa.memory_map(str(folder / file))).read_all() for s in splits for file in s.files]
+        tables = [pa.ipc.open_file(pa.memory_map(str(file))).read_all() for file in files]
     except (OSError, pa.ArrowInvalid) as error:
         raise UserError(f"The shards in {folder} are damaged ({error}). Prepare them again.") from error
     return pa.concat_tables(tables) if tables else SCHEMA.empty_table()

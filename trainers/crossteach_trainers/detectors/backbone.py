@@ -5,10 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import timm
 import torch
 import torch.nn.functional as F
-from huggingface_hub import try_to_load_from_cache
 from torch import Tensor, nn
 
 from ..errors import UserError, suggest
@@ -85,12 +83,17 @@ class Backbone(nn.Module):
 
 def _downloaded(name: str) -> dict[str, Any] | None:
     """Where the weights are, if an earlier run fetched them. timm would ask the hub about them every time."""
+    import timm
+    from huggingface_hub import try_to_load_from_cache
+
     repository = getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None)
     file = try_to_load_from_cache(repository, "model.safetensors") if repository else None
     return {"file": file, "custom_load": False} if isinstance(file, str) else None
 
 
 def _create(name: str, pretrained: bool) -> Any:
+    import timm  # it takes a second, and an Ultralytics network does without it
+
     name = name.removeprefix("timm/")
     architecture = name.split(".")[0]
     if not timm.is_model(architecture):

@@ -1,6 +1,7 @@
 """What a method may ask of a detector."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -30,6 +31,11 @@ class Spec:
     rcnn: RcnnConfig = field(default_factory=RcnnConfig)
     network: dict[str, Any] | None = None  # an Ultralytics architecture
     origin: str | None = None  # where the first weights came from; None if they were random
+    letterbox: bool = False  # whether it is shown images as Ultralytics' own `predict` shows them
+
+    @property
+    def class_keys(self) -> list[str]:
+        return [name.strip().casefold() for name in self.classes]
 
 
 class Guide(NamedTuple):
@@ -64,6 +70,14 @@ class Detector(nn.Module, ABC):
     def early_parameters(self, stride: int) -> list[nn.Parameter]:
         """The parameters behind the maps of this stride and finer."""
         return []
+
+    def for_inference(self) -> Self:
+        """One that detects the same, and may be faster. It need not train."""
+        return self
+
+    def class_outputs(self) -> dict[nn.Module, list[Hashable]]:
+        """The layers whose outputs depend on the classes, with a name for each output, made from `spec.class_keys`."""
+        return {}
 
     @abstractmethod
     def features(self, images: Tensor) -> Features:

@@ -1,17 +1,19 @@
 """Faster R-CNN from torchvision's heads, with matching and sampling in padded form."""
 
+from collections.abc import Hashable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.models.detection._utils import BoxCoder
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
 from torchvision.models.detection.rpn import RPNHead
-from torchvision.ops import MultiScaleRoIAlign
 
 from ..errors import UserError
 from ..ops import assign
 from ..ops.boxes import counted, covered, grid, pick, suppress
 from ..ops.losses import cross_entropy, mean_over
+from ..ops.regions import pool_regions
 from ..ops.sampling import balanced, uniform
 from ..structures import Boxes, Features, Term, Terms, View, named
 from .backbone import Backbone
@@ -61,7 +63,6 @@ class FasterRcnn(Detector):
         half = torch.tensor(sizes).view(len(self.strides), -1, 1, 1) * torch.stack([1 / tall, tall], -1) / 2
         self.register_buffer("shapes", torch.cat([-half, half], -1).flatten(1, 2))
         self.rpn = RPNHead(width, self.shapes.shape[1])
-        self.pool = MultiScaleRoIAlign([str(stride) for stride in own], POOLED, sampling_ratio=2)
         self.hidden = TwoMLPHead(width * POOLED**2, spec.rcnn.hidden)
         self.predictor = FastRCNNPredictor(spec.rcnn.hidden, len(spec.classes) + 1)  # class 0 is background
         for layer, deviation in ((self.predictor.cls_score, 0.01), (self.predictor.bbox_pred, 0.001)):
@@ -70,6 +71,10 @@ class FasterRcnn(Detector):
 
     def early_parameters(self, stride: int) -> list[nn.Parameter]:
         return self.backbone.early_parameters(stride)
+
+    def class_outputs(self) -> dict[nn.Module, list[Hashable]]:
+        keys: list[Hashable] = [None, *self.spec.class_keys]
+        return {self.predictor.cls_score: keys, self.predictor.bbox_pred: [(key, i) for key in keys for i in range(4)]}
 
     def features(self, images: Tensor) -> Features:
         maps = self.backbone(images)
@@ -95,9 +100,8 @@ class FasterRcnn(Detector):
 
     def second_stage(self, features: Features, regions: Tensor) -> tuple[Tensor, Tensor]:
         """Logits [B, R, 1 + C] and deltas [B, R, 1 + C, 4] for regions [B, R, 4]."""
-        maps = {str(stride): level.float() for stride, level in zip(self.strides, features.neck, strict=True)}
-        size = tuple(side * self.strides[0] for side in features.neck[0].shape[2:])
-        logits, deltas = self.predictor(self.hidden(self.pool(maps, list(regions.nan_to_num()), [size])))
+        maps = features.neck[: len(self.backbone_channels)]
+        logits, deltas = self.predictor(self.hidden(pool_regions(maps, self.strides, regions.nan_to_num(), POOLED)))
         return logits.float().view(*regions.shape[:2], -1), deltas.float().view(*regions.shape[:2], -1, 4)
 
     def loss(self, features: Features, view: View, guide: Guide | None = None) -> Terms:

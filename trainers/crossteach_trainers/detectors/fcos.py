@@ -1,6 +1,7 @@
 """FCOS with an IoU branch in place of centre-ness, as Harmonious Teacher uses it."""
 
 import math
+from collections.abc import Hashable
 
 import torch
 from torch import Tensor, nn
@@ -46,6 +47,9 @@ class Fcos(DenseDetector):
 
     def early_parameters(self, stride: int) -> list[nn.Parameter]:
         return self.backbone.early_parameters(stride)
+
+    def class_outputs(self) -> dict[nn.Module, list[Hashable]]:
+        return {self.scores: [*self.spec.class_keys, None]}
 
     def features(self, images: Tensor) -> Features:
         maps = self.backbone(images)

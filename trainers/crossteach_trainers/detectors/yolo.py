@@ -1,5 +1,6 @@
 """Ultralytics' anchor-free YOLO networks, with their loss in padded form."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -23,6 +24,10 @@ class Yolo(YoloFamily):
     def add_head(self, spec: Spec, own_head: Any, known: dict[int, str]) -> None:
         self.head = plain_head(self.neck_channels, len(spec.classes)) if own_head is None else own_head
         give_classes(self.head, spec, known)
+
+    def class_outputs(self) -> dict[nn.Module, list[Hashable]]:
+        branches = [*self.head.cv3, *(getattr(self.head, "one2one_cv3", None) or [])]
+        return {branch[-1]: [*self.spec.class_keys] for branch in branches}
 
     def dense(self, features: Features) -> Dense:
         return self._predict(features.neck, self.head.cv2, self.head.cv3)[0]

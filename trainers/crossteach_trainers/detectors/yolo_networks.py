@@ -1,40 +1,19 @@
-"""Building YOLO networks from Ultralytics' parts. This is the only module that imports Ultralytics."""
+"""Building YOLO networks from Ultralytics' parts."""
 
 import copy
-import hashlib
-import json
 import math
-import os
-import tempfile
 from abc import abstractmethod
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor, nn
 
-from ..errors import UserError
 from ..structures import Features
 from .backbone import STRIDES, Backbone
 from .base import DenseDetector, Spec
-
-# Left alone, the import probes the network, enables analytics and pip, writes settings into the
-# user's home, takes the process down to one thread, and replaces functions of torch and Pillow.
-with tempfile.TemporaryDirectory() as _settings:
-    _environment, _kept = dict(os.environ), (torch.save, Image.open, torch.get_num_threads())
-    os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
-    os.environ.update(YOLO_CONFIG_DIR=_settings, ULTRALYTICS_SAFE_LOAD="true")
-    from ultralytics.nn.modules import SPPF, C2f, Conv, Detect
-    from ultralytics.nn.tasks import DetectionModel, torch_safe_load, yaml_model_load
-    from ultralytics.utils.downloads import GITHUB_ASSETS_NAMES, attempt_download_asset
-
-    os.environ.clear()
-    os.environ.update(_environment)
-    torch.save, Image.open = _kept[:2]
-    torch.set_num_threads(_kept[2])
+from .ultralytics_files import SPPF, C2f, Conv, Detect, build_model, read_weights
 
 
 class _PlainDetect(Detect):  # type: ignore[misc]
@@ -106,7 +85,7 @@ class YoloFamily(DenseDetector):
     def __init__(self, spec: Spec, pretrained: bool = False, trained: Any = None) -> None:
         """`trained` is an Ultralytics model to take the weights from."""
         super().__init__(spec)
-        model = _ultralytics_model(spec.network, trained) if spec.network is not None else None
+        model = build_model(spec.network, trained) if spec.network is not None else None
         self.body = TimmBody(spec, pretrained) if model is None else UltralyticsBody(model)
         self.strides = list(STRIDES) if model is None else [int(stride) for stride in model.stride]
         self.backbone_channels, self.neck_channels = self.body.backbone_channels, self.body.neck_channels
@@ -120,27 +99,23 @@ class YoloFamily(DenseDetector):
     def initial(cls, spec: Spec) -> Self:
         if spec.model.weights is None:
             return super().initial(spec)
-        network, trained, origin = _read_weights(spec.model.weights, len(spec.classes))
-        return cls(replace(spec, network=network, origin=origin), trained=trained)
+        network, trained, origin, _ = read_weights(spec.model.weights, len(spec.classes))
+        return cls(replace(spec, network=network, origin=origin, letterbox=spec.detector == "yolo"), trained=trained)
 
     def early_parameters(self, stride: int) -> list[nn.Parameter]:
         return self.body.early_parameters(stride)
 
+    def for_inference(self) -> Self:
+        """A copy with each BatchNorm folded into its convolution."""
+        folded = copy.deepcopy(self)
+        for block in [module for module in folded.modules() if type(module).forward is Conv.forward]:
+            if isinstance(block.bn, nn.BatchNorm2d):
+                block.conv, block.bn = nn.utils.fuse_conv_bn_eval(block.conv, block.bn), nn.Identity()
+        return folded
+
     def features(self, images: Tensor) -> Features:
         features: Features = self.body(images)
         return features
-
-
-def _ultralytics_model(network: dict[str, Any], trained: Any) -> Any:
-    try:
-        model = DetectionModel(copy.deepcopy(network), verbose=False)
-        if trained is not None:
-            model.load_state_dict(trained.float().state_dict())
-    except Exception as error:  # a model's YAML can fail in any layer's constructor
-        raise UserError(f"--weights is not a network that can be trained: {str(error)[:300]}") from error
-    if type(model.model[-1]).__name__ not in ("Detect", "v10Detect") or int(model.stride.max()) > 32:
-        raise UserError("--weights must be a YOLO box detector with strides up to 32 (no segment, pose, OBB or P6).")
-    return model
 
 
 def plain_head(channels: list[int], classes: int) -> Any:
@@ -160,39 +135,6 @@ def give_classes(head: Any, spec: Spec, known: dict[int, str]) -> None:
         for branch, stride in zip(branches, head.stride.tolist(), strict=False):
             old, branch[-1] = branch[-1], nn.Conv2d(branch[-1].in_channels, head.nc, 1)
             branch[-1].bias.fill_(math.log(5 / head.nc / (640 / stride) ** 2))  # Ultralytics' prior
-            for new, name in enumerate(spec.classes):
-                if (row := rows.get(name.casefold())) is not None:
+            for new, name in enumerate(spec.class_keys):
+                if (row := rows.get(name)) is not None:
                     branch[-1].weight[new], branch[-1].bias[new] = old.weight[row], old.bias[row]
-
-
-def _unpickle(file: Path) -> Any:
-    """The model in a checkpoint, through PyTorch's restricted unpickler."""
-    # Ultralytics rewrites some file names, such as those with an apostrophe, and then looks for them online.
-    with tempfile.TemporaryDirectory() as folder:
-        (link := Path(folder, "weights.pt")).symlink_to(file.resolve(strict=True))
-        checkpoint, _ = torch_safe_load(link, safe_only=True)
-    return checkpoint.get("ema") or checkpoint["model"]
-
-
-def _read_weights(weights: str, classes: int) -> tuple[dict[str, Any], Any, str | None]:
-    """An architecture and, unless `weights` is a YAML file, the trained model and where it came from."""
-    is_yaml = weights.endswith((".yaml", ".yml"))
-    file = weights if is_yaml or weights.endswith(".pt") else f"{weights}.pt"
-    if not is_yaml and not Path(file).is_file() and file not in GITHUB_ASSETS_NAMES:
-        raise UserError(
-            f"--weights: {weights} is neither a file nor the name of an Ultralytics model, such as yolo11n."
-        )
-    try:
-        if is_yaml:
-            network, trained, origin = {**yaml_model_load(file), "nc": classes}, None, None
-        else:
-            file = (
-                file if Path(file).is_file() else attempt_download_asset(Path(torch.hub.get_dir(), "ultralytics", file))
-            )
-            trained = _unpickle(Path(file))
-            network = {**trained.yaml, "nc": trained.model[-1].nc}
-            origin = f"{Path(file).name} (SHA-256 {hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16]})"
-    except Exception as error:  # the download, the unpickler and the YAML reader each raise their own
-        raise UserError(f"Could not load --weights {weights}: {str(error).splitlines()[0]}") from error
-    network.pop("yaml_file", None)
-    return json.loads(json.dumps(network)), trained, origin

@@ -1,6 +1,7 @@
 """YOLOv5 with its anchor-based head and objectness loss: VT's Eq. 1."""
 
 import math
+from collections.abc import Hashable
 
 import torch
 import torch.nn.functional as F
@@ -47,6 +48,10 @@ class YoloV5(YoloFamily):
     def fit_to(self, sides: Tensor) -> None:
         self.anchors.copy_(fit_anchors(sides, self.anchors.numel() // 2).view_as(self.anchors))
 
+    def class_outputs(self) -> dict[nn.Module, list[Hashable]]:
+        keys = [*range(5), *self.spec.class_keys]
+        return {conv: [(anchor, key) for anchor in range(ANCHORS) for key in keys] for conv in self.head}
+
     def levels(self, features: Features) -> list[tuple[Tensor, Tensor, Tensor]]:
         """For each level: boxes [B, L, 4], then objectness and class logits [B, L, 1 + C], and points [L, 2]."""
         levels = []
@@ -60,11 +65,12 @@ class YoloV5(YoloFamily):
 
     def dense(self, features: Features) -> Dense:
         boxes, logits, points = zip(*self.levels(features), strict=True)
-        log_parts = F.logsigmoid(torch.cat(logits, 1))
-        log_score = log_parts[..., :1] + log_parts[..., 1:] if len(self.spec.classes) > 1 else log_parts[..., :1]
-        log_score = log_score.clamp(max=-1e-6)
+        parts = torch.cat(logits, 1).sigmoid()
+        score = (parts[..., :1] * parts[..., 1:] if len(self.spec.classes) > 1 else parts[..., :1]).clamp(
+            1e-20, 1 - 1e-6
+        )
         strides = grid(features.neck, self.strides)[1].repeat_interleave(ANCHORS)
-        return Dense(log_score - (-log_score.expm1()).log(), torch.cat(boxes, 1), None, torch.cat(points), strides)
+        return Dense((score / (1 - score)).log(), torch.cat(boxes, 1), None, torch.cat(points), strides)
 
     def loss(self, features: Features, view: View, guide: Guide | None = None) -> Terms:
         config, classes, terms = self.spec.yolov5, len(self.spec.classes), Terms()

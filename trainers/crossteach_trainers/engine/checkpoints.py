@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from ..errors import UserError
 from ..methods.base import Method
+from ..remote import Location
 from ..tensor_files import DamagedFile, read_tensors, write_tensors
 
 FORMAT = 1
@@ -17,13 +17,13 @@ KEPT = 2
 
 @dataclass(frozen=True)
 class Checkpoints:
-    folder: Path
+    folder: Location
     stage: str
     method: Method
     optimizer: torch.optim.Optimizer
     scaler: torch.amp.GradScaler
 
-    def save(self, step: int) -> Path:
+    def save(self, step: int) -> Location:
         tensors = {f"method/{name}": tensor for name, tensor in self.method.state_dict().items()}
         for name, parameter in self.method.named_parameters():
             tensors |= {
@@ -32,13 +32,14 @@ class Checkpoints:
         path = self.folder / f"{self.stage}-{step:08}.safetensors"
         write_tensors(path, "checkpoint", FORMAT, tensors, {"step": step, "scaler": self.scaler.state_dict()})
         earlier = sorted((file for file in self.folder.glob("*.safetensors") if file != path), key=_age)
-        for stale in earlier[: len(earlier) + 1 - KEPT]:
+        for stale in earlier[: max(0, len(earlier) + 1 - KEPT)]:
             stale.unlink()
         return path
 
     def restore(self) -> int:
         """Load the stage's newest whole checkpoint. Returns the steps done, 0 if there is none."""
-        for path in sorted(self.folder.glob(f"{self.stage}-*.safetensors"), reverse=True):
+        written: list[Location] = [*self.folder.glob(f"{self.stage}-*.safetensors")]
+        for path in sorted(written, key=_age, reverse=True):
             try:
                 tensors, about = read_tensors(path, "checkpoint", FORMAT)
             except DamagedFile:
@@ -49,7 +50,7 @@ class Checkpoints:
             return int(about["step"])
         return 0
 
-    def _load(self, path: Path, tensors: dict[str, Tensor]) -> None:
+    def _load(self, path: Location, tensors: dict[str, Tensor]) -> None:
         weights, moments = {}, defaultdict[str, dict[str, Tensor]](dict)
         for key, tensor in tensors.items():
             owner, name, *part = key.split("/")
@@ -72,5 +73,5 @@ class Checkpoints:
             }
 
 
-def _age(path: Path) -> tuple[bool, str]:
+def _age(path: Location) -> tuple[bool, str]:
     return not path.name.startswith("burn_in"), path.name

@@ -1,5 +1,6 @@
 """What workers tell each other. With one worker these do nothing."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -42,3 +43,9 @@ def gather(value: T) -> list[T]:
     values: list[Any] = [None] * workers()
     dist.all_gather_object(values, value)
     return values
+
+
+def on_first_worker(function: Callable[[], T]) -> T:
+    """Call it there alone. Every worker waits for it, and gets its result."""
+    result: Any = gather(function() if rank() == 0 else None)[0]
+    return result  # type: ignore[no-any-return]

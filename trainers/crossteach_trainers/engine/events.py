@@ -1,7 +1,7 @@
 """What a run tells whoever started it. Steps count from the start of burn-in."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, get_args
 
 Scores = dict[str, dict[str, Any]]  # by validation split: ap50, ap, per_class, rule, network
 
@@ -28,6 +28,7 @@ class Scored:
     row: str  # burn_in, target_bn, teacher (during adaptation) or final
     step: int
     scores: Scores
+    estimate: float | None = None  # of its quality on the target, from no target label
 
 
 @dataclass(frozen=True)
@@ -36,4 +37,27 @@ class Notice:
     chosen: dict[str, str] = field(default_factory=dict)  # settings that the run decided for itself
 
 
-Event = Progress | Saved | Scored | Notice
+@dataclass(frozen=True)
+class Delivered:
+    """Which model the run hands over, and what a report needs to show it."""
+
+    row: str
+    step: int
+    scores: Scores
+    estimate: float | None
+    reason: str
+    # Target images by `index`, with boxes `before` and `after` as [x1, y1, x2, y2, label, score].
+    examples: list[dict[str, Any]]
+    harmony: dict[str, list[list[float]]]  # `before` and `after`: [score, IoU] of detections on source validation
+
+
+Event = Progress | Saved | Scored | Notice | Delivered
+EVENTS: dict[str, type[Event]] = {kind.__name__: kind for kind in get_args(Event)}
+
+
+def as_json(event: Event) -> dict[str, Any]:
+    return {"event": type(event).__name__, **asdict(event)}
+
+
+def from_json(values: dict[str, Any]) -> Event:
+    return EVENTS[values["event"]](**{name: value for name, value in values.items() if name != "event"})

@@ -8,6 +8,9 @@ from ..data.dataset import DataRef
 # Files in a run's folder.
 START = "start.safetensors"  # the untrained detector, so that workers download nothing
 BURN_IN = "burn_in.safetensors"
+TARGET_BN = "target_bn.safetensors"  # the burn-in with the target's statistics
+LEADER = "leader.safetensors"  # the best teacher so far, while the run lasts
+FINAL = "final.safetensors"  # the last teacher, if another model is delivered
 MODEL = "model.safetensors"
 CHECKPOINTS = "checkpoints"
 

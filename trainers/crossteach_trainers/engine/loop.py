@@ -4,14 +4,14 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from statistics import fmean
 
 from torch import Tensor
 
 from ..data.batches import Steps
-from ..errors import TrainingError
+from ..errors import Stopped, TrainingError
 from ..methods.base import Method
+from ..remote import Location
 from . import collectives
 from .checkpoints import Checkpoints
 from .events import Event, Notice, Progress, Saved
@@ -27,9 +27,10 @@ def train_stage(
     method: Method,
     steps: Steps,
     runtime: Runtime,
-    folder: Path,
+    folder: Location,
     first_step: int = 0,
     evaluate: Callable[[int], Event] | None = None,
+    should_stop: Callable[[], bool] = lambda: False,
 ) -> Iterator[Event]:
     """Train from the stage's newest checkpoint in `folder` to its end. Events count steps from `first_step`."""
     every, last = method.config.run, method.stage.steps
@@ -43,6 +44,7 @@ def train_stage(
 
     window, bad_steps, starved_steps = _Window(name, method), 0, 0
     for step, batch in enumerate(steps.batches(range(done, last), runtime.device, runtime.loaders), done + 1):
+        stepper.stopping = should_stop()
         terms, fault = stepper(batch, step)
         window.add(terms)
         bad_steps = bad_steps + 1 if fault else 0
@@ -65,10 +67,13 @@ def train_stage(
                 )
             window = _Window(name, method)
         paused = time.perf_counter()
-        if (step % every.checkpoint_every == 0 or step == last) and collectives.rank() == 0:
-            yield Saved(first_step + step, str(checkpoints.save(step)))
+        # Scores come before the checkpoint, so that a resumed run has missed none.
         if evaluate is not None and step % every.evaluate_every == 0 and step < last:
             yield evaluate(first_step + step)
+        if (step % every.checkpoint_every == 0 or step == last or stepper.stopped) and collectives.rank() == 0:
+            yield Saved(first_step + step, str(checkpoints.save(step)))
+        if stepper.stopped:
+            raise Stopped
         window.started += time.perf_counter() - paused
 
 

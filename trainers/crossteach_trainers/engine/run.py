@@ -1,11 +1,11 @@
-"""A whole run: burn-in, adaptation, and the scores before and after."""
+"""A whole run: burn-in, adaptation, the scores before and after, and the model to deliver."""
 
 import copy
 import inspect
-import shutil
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import asdict, replace
-from pathlib import Path
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,24 +17,24 @@ from ..data.geometry import training_canvas
 from ..detectors import DETECTORS
 from ..detectors.base import Detector
 from ..detectors.store import Model, initial_detector, load_model, save_model, weights_hash
-from ..evaluation.calibration import confident_mass, score_scale
-from ..evaluation.inference import Found, Rows, detect_all
-from ..evaluation.rules import average_precision
-from ..files import atomic, fingerprint
+from ..files import copy_file, fingerprint
 from ..methods import method_class
 from ..methods.base import Method
 from ..methods.batch_norm import estimate_statistics
-from ..methods.supervised import SourceOnly
+from ..methods.supervised import Oracle, SourceOnly
+from ..remote import locate
 from ..structures import ScoreScale
-from . import collectives
-from .events import Event, Notice, Scored
-from .job import BURN_IN, CHECKPOINTS, MODEL, START, Job
+from . import collectives, selection
+from .events import Delivered, Event, Notice, Scored
+from .job import BURN_IN, CHECKPOINTS, FINAL, LEADER, MODEL, START, TARGET_BN, Job
+from .judge import Judge
 from .loop import train_stage
 from .runtime import Runtime
 
-BURN_IN_REVISION = 1  # raise it when the same settings would give another burn-in, so that cached ones are not reused
+# Raise one when the same settings would give another result, so that cached ones are not reused.
+BURN_IN_REVISION, BASELINE_REVISION = 1, 1
 STATISTICS_BATCHES, STATISTICS_BATCH = 24, 16
-PROBED_IMAGES = 200
+FILES = {"burn_in": BURN_IN, "target_bn": TARGET_BN, "teacher": LEADER}  # of the models that `final` is compared with
 
 
 def starting_detector(job: Job) -> Detector:
@@ -44,77 +44,107 @@ def starting_detector(job: Job) -> Detector:
 class Run:
     """Every worker makes one of these and exhausts `events`."""
 
-    def __init__(self, job: Job) -> None:
-        self.job, self.config, self.out = job, job.config, Path(job.out)
+    def __init__(self, job: Job, should_stop: Callable[[], bool] = lambda: False) -> None:
+        """Once `should_stop` is true on any worker, all end their step, write a checkpoint and raise `Stopped`."""
+        self.job, self.config, self.out = job, job.config, locate(job.out)
         self.runtime = Runtime.choose(job.config.run)
         self.source, self.target = Dataset(job.labelled), Dataset(job.target)
         self.kind = SourceOnly if job.on_target_alone else method_class(job.config.method)
-        splits = {"source_val": job.source_val, "target_val": job.target_val}
-        self.validation = {name: Dataset(ref) for name, ref in splits.items() if ref is not None}
+        self.judge = Judge(job, self.runtime)
+        self.train = partial(train_stage, runtime=self.runtime, folder=self.out / CHECKPOINTS, should_stop=should_stop)
 
     def events(self) -> Iterator[Event]:
-        config, kind = self.config, self.kind
+        config, kind, stage = self.config, self.kind, self.config.adapt
         first, last = config.burn_in.steps, config.burn_in.steps + config.adapt.steps
 
-        detector, _, extra = yield from self._burn_in()
-        scored, found = self._score("burn_in", first, self.runtime.place(detector))
-        yield scored
-        stage, scale = config.adapt, score_scale(found, self.validation["source_val"])
-        if kind.uses_target:
-            renormalised = self._with_target_statistics(detector)
-            yield self._score("target_bn", first, renormalised)[0]
-            if stage.batch_norm == "auto":
-                stage = replace(stage, batch_norm=(yield from self._choose_statistics(detector, renormalised, scale)))
-            detector = renormalised if stage.batch_norm == "target" else detector
+        burn_in = yield from self._burn_in()
+        renormalised = self._baselines(self.runtime.place(burn_in.detector))
+        measured, detector = renormalised.note, burn_in.detector
+        earlier = [Scored(**{**scored, "step": first}) for scored in measured["scored"][: 1 + kind.uses_target]]
+        yield from earlier
+        if kind.uses_target and stage.batch_norm == "auto":
+            stage = replace(stage, batch_norm=(yield from _choose_statistics(*measured["confidence"])))
+        by_domain = kind.uses_target and stage.batch_norm == "target"
+        detector = self.runtime.place(renormalised.detector) if by_domain else detector
+
+        chooses = config.deliver == "best" and kind not in (SourceOnly, Oracle)
+        leader = [Scored(**load_model(self.out / LEADER).note)] if self._exists(LEADER) else []
 
         def evaluate(step: int) -> Scored:
-            return self._score("teacher", step, method.deployed)[0]
+            scored, scale = self.judge.score("teacher", step, method.deployed)
+            if chooses and all(selection.merit(scored) > selection.merit(other) for other in leader):
+                self._save(LEADER, method.deployed, scale, **asdict(scored))
+                leader[:] = [scored]
+            return scored
 
-        method, steps = self._stage(kind, detector, stage, Purpose.SOURCE, scale)
-        method.load_state_dict(extra, strict=False)
-        yield from train_stage("adapt", method, steps, self.runtime, self.out / CHECKPOINTS, first, evaluate)
+        method, steps = self._stage(kind, detector, stage, Purpose.SOURCE, ScoreScale(*measured["source_scale"]))
+        method.load_state_dict(burn_in.extra, strict=False)
+        yield from self.train("adapt", method, steps, first_step=first, evaluate=evaluate)
 
-        by_domain = kind.uses_target and stage.batch_norm == "target"
-        final = self._with_target_statistics(method.deployed) if by_domain else method.deployed
+        teacher = self._with_target_statistics(method.deployed) if by_domain else method.deployed
         if not kind.uses_target:
-            yield self._score("target_bn", last, self._with_target_statistics(final))[0]
-        scored, found = self._score("final", last, final)
-        self._save(self.out / MODEL, final, found)
-        yield scored
+            yield self.judge.score("target_bn", last, self._with_target_statistics(teacher))[0]
+        final, scale = self.judge.score("final", last, teacher)
+        yield final
+        chosen, reason = selection.choose(final, earlier + leader) if chooses else (final, "this run makes no choice")
+        if chosen is not final:
+            self._save(FINAL, teacher, scale)
+            teacher, least, *_ = load_model(self.out / FILES[chosen.row])
+            scale = ScoreScale(least)
+        self._save(MODEL, self.runtime.place(teacher), scale)
+        models = {"before": (burn_in.detector, burn_in.min_score), "after": (teacher, scale.confident)}
+        yield Delivered(
+            **asdict(chosen),
+            reason=f"Delivered {selection.named(chosen)}: {reason}.",
+            examples=self.judge.examples(**models),
+            harmony={name: self.judge.harmony(model) for name, (model, _) in models.items()},
+        )
 
     def _burn_in(self) -> Generator[Event, None, Model]:
         """The source-trained detector: this run's own, another run's with the same inputs, or a new one."""
-        config, own, start = self.config, self.out / BURN_IN, self.out / START
-        if not collectives.gather(own.exists())[0]:
-            detector = load_model(start).detector if start.exists() else starting_detector(self.job)
-            kind = self.kind.burn_in(config)
-            shared = (
-                Path(self.job.cache, f"{self._burn_in_key(kind, detector)}.safetensors") if self.job.cache else None
-            )
-            if shared is not None and collectives.gather(shared.exists())[0]:
-                yield Notice("Reusing the burn-in of an earlier run with the same data and settings.")
-                self._copy(shared, own)
+        if not self._exists(BURN_IN):
+            detector = load_model(self.out / START).detector if self._exists(START) else starting_detector(self.job)
+            kind = self.kind.burn_in(self.config)
+            key = self._burn_in_key(kind, detector)
+            if self._from_cache(key, BURN_IN):
+                if self.config.burn_in.steps:
+                    yield Notice("Reusing the burn-in of an earlier run with the same data and settings.")
             else:
-                method, steps = self._stage(
-                    kind, self.runtime.place(detector), config.burn_in, Purpose.BURN_IN, ScoreScale()
-                )
-                yield from train_stage("burn_in", method, steps, self.runtime, self.out / CHECKPOINTS)
-                found = detect_all(method.deployed, self.validation["source_val"], self.runtime)
-                self._save(own, method.deployed, found, method.extra_state())
-                if shared is not None:
-                    self._copy(own, shared)
-        return load_model(own)
+                placed = self.runtime.place(detector)
+                method, steps = self._stage(kind, placed, self.config.burn_in, Purpose.BURN_IN, ScoreScale())
+                yield from self.train("burn_in", method, steps)
+                self._save(BURN_IN, method.deployed, self.judge.scale(method.deployed), method.extra_state(), key)
+        return load_model(self.out / BURN_IN)
 
     def _burn_in_key(self, kind: type[Method], start: Detector) -> str:
         config = asdict(self.config)
         return fingerprint(
             BURN_IN_REVISION,
             [config[section] for section in ("seed", "data", "strong", "optimizer", "burn_in")],
-            [asdict(start.spec), weights_hash(start), self.source.hash, self.validation["source_val"].hash],
+            [asdict(start.spec), weights_hash(start), self.source.hash, self.judge.source_val.hash],
             [collectives.workers(), self.config.run.accumulate, self.runtime.device.type, self.runtime.precision],
             [inspect.getsource(type(start)) if start.spec.detector not in DETECTORS else None],
             [] if kind is SourceOnly else [inspect.getsource(kind), config["vt"], config["options"], self.target.hash],
         )
+
+    def _baselines(self, burn_in: Detector) -> Model:
+        """The burn-in with the target's statistics. Its note has all that is measured before adaptation."""
+        config = asdict(self.config)
+        key = fingerprint(
+            BASELINE_REVISION,
+            [config[section] for section in ("seed", "data", "strong", "ap_rule")],
+            [asdict(burn_in.spec), weights_hash(burn_in)],
+            [data.hash for data in (self.judge.target, *self.judge.validation.values())],
+            [collectives.workers(), self.runtime.device.type, self.runtime.precision],
+        )
+        if not self._exists(TARGET_BN) and not self._from_cache(key, TARGET_BN):
+            renormalised = self._with_target_statistics(burn_in)
+            before, scale = self.judge.score("burn_in", 0, burn_in)
+            after, own_scale = self.judge.score("target_bn", 0, renormalised)
+            confidence = [self.judge.confidence(detector, scale) for detector in (burn_in, renormalised)]
+            note = {"scored": [asdict(before), asdict(after)], "source_scale": scale, "confidence": confidence}
+            self._save(TARGET_BN, renormalised, own_scale, None, key, **note)
+        return load_model(self.out / TARGET_BN)
 
     def _stage(
         self, kind: type[Method], detector: Detector, stage: StageConfig, purpose: Purpose, scale: ScoreScale
@@ -136,7 +166,7 @@ class Run:
 
     def _with_target_statistics(self, detector: Detector) -> Detector:
         """A copy whose BatchNorm statistics are those of weak target views."""
-        stream, size = self._stream(self.target, Purpose.STATISTICS, self.config.strong), STATISTICS_BATCH
+        stream, size = self._stream(self.judge.target, Purpose.STATISTICS, self.config.strong), STATISTICS_BATCH
         batches = min(STATISTICS_BATCHES, -(-4 * len(self.target) // size))  # a small set needs only a few passes
         mine = range(collectives.rank(), batches, collectives.workers())
         views = (on_device(stream.draw(range(i * size, (i + 1) * size))[0], self.runtime.device) for i in mine)
@@ -145,41 +175,46 @@ class Run:
             estimate_statistics(detector, views)
         return detector
 
-    def _choose_statistics(
-        self, source: Detector, target: Detector, scale: ScoreScale
-    ) -> Generator[Event, None, BatchNorm]:
-        """The target's statistics undo a change of appearance, but distort when its images hold other things.
+    def _exists(self, name: str) -> bool:
+        return collectives.on_first_worker((self.out / name).exists)
 
-        They are taken if they make the detector surer of the target's images. If not, both domains share theirs.
-        """
-        images = Rows(self.target[i] for i in range(0, len(self.target), -(-len(self.target) // PROBED_IMAGES)))
-        own, other = (confident_mass(detect_all(each, images, self.runtime), scale) for each in (source, target))
-        choice: BatchNorm = "target" if other >= own else "mixed"
-        yield Notice(
-            f"Confidence on a target image is {own:.2f} with the source's BatchNorm statistics and {other:.2f} with "
-            f"the target's, so adapt.batch_norm is {choice}.",
-            {"adapt.batch_norm": choice},
-        )
-        return choice
+    def _from_cache(self, key: str, name: str) -> bool:
+        def fetch() -> bool:
+            if self.job.cache is None or not (shared := locate(self.job.cache) / f"{key}.safetensors").exists():
+                return False
+            copy_file(shared, self.out / name)
+            return True
 
-    def _score(self, row: str, step: int, detector: Detector) -> tuple[Scored, list[Found]]:
-        """Also returns the detections on source validation. Target labels give a score and nothing else."""
-        found = {name: detect_all(detector, data, self.runtime) for name, data in self.validation.items()}
-        scores = {
-            name: average_precision(found[name], data, self.job.classes, self.config.ap_rule)
-            for name, data in self.validation.items()
-        }
-        return Scored(row, step, scores), found["source_val"]
+        return collectives.on_first_worker(fetch)
 
     def _save(
-        self, path: Path, detector: Detector, on_source_val: list[Found], extra: dict[str, Tensor] | None = None
+        self,
+        name: str,
+        detector: Detector,
+        scale: ScoreScale,
+        extra: dict[str, Tensor] | None = None,
+        key: str | None = None,
+        **note: Any,
     ) -> None:
-        if collectives.rank() == 0:
-            save_model(path, detector, score_scale(on_source_val, self.validation["source_val"]).confident, extra)
-        collectives.gather(None)
+        """In the run's folder and, given a key, in the cache."""
 
-    def _copy(self, original: Path, path: Path) -> None:
-        if collectives.rank() == 0:
-            with atomic(path) as scratch:
-                shutil.copyfile(original, scratch)
-        collectives.gather(None)
+        def write() -> None:
+            save_model(self.out / name, detector, scale.confident, extra, **note)
+            if key is not None and self.job.cache is not None:
+                copy_file(self.out / name, locate(self.job.cache) / f"{key}.safetensors")
+
+        collectives.on_first_worker(write)
+
+
+def _choose_statistics(with_source: float, with_target: float) -> Generator[Event, None, BatchNorm]:
+    """The target's statistics undo a change of appearance, but distort when its images hold other things.
+
+    They are taken if they make the detector surer of the target's images. If not, both domains share theirs.
+    """
+    choice: BatchNorm = "target" if with_target >= with_source else "mixed"
+    yield Notice(
+        f"Confidence on a target image is {with_source:.2f} with the source's BatchNorm statistics and "
+        f"{with_target:.2f} with the target's, so adapt.batch_norm is {choice}.",
+        {"adapt.batch_norm": choice},
+    )
+    return choice

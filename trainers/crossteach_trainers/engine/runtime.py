@@ -3,6 +3,8 @@
 import ctypes
 import os
 import platform
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -13,6 +15,9 @@ from ..config import RunConfig
 from ..errors import UserError
 
 M = TypeVar("M", bound=nn.Module)
+T = TypeVar("T")
+R = TypeVar("R")
+MOST_LANES = 4  # more would wait for Python's lock
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -41,6 +46,17 @@ class Runtime:
     def autocast(self) -> torch.autocast:
         mixed = self.precision != "fp32"
         return torch.autocast(self.device.type, DTYPES[self.precision] if mixed else None, enabled=mixed)
+
+    def side_by_side(self, function: Callable[[list[T]], R], items: list[T]) -> list[R]:
+        """On a CPU, share the items out among threads that have a core each, which keeps all busy between operators."""
+        cores = torch.get_num_threads()
+        if self.device.type != "cpu" or (lanes := min(cores, len(items), MOST_LANES)) < 2:
+            return [function(items)]
+        try:
+            with ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=(cores // lanes,)) as pool:
+                return list(pool.map(function, (items[lane::lanes] for lane in range(lanes))))
+        finally:
+            torch.set_num_threads(cores)
 
     def place(self, module: M) -> M:
         return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]

@@ -30,6 +30,8 @@ class Stepper:
         self.optimizer = _optimizer(self.parameters, method.config.optimizer)
         self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.precision == "fp16")
         self.ddp = _data_parallel(method) if collectives.workers() > 1 else None
+        self.stopping = False  # one worker sets it, and after the next step `stopped` is true on all of them
+        self.stopped = False
         self._buffers = list(method.buffers())
         self._buffers_before = [buffer.clone() for buffer in self._buffers]
 
@@ -46,7 +48,9 @@ class Stepper:
         self.scaler.unscale_(self.optimizer)
         norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None], foreach=True)
 
-        *values, gradient = torch.cat([collectives.total(terms), norm[None]]).tolist()
+        shared = collectives.total(torch.cat([terms, terms.new_full([1], self.stopping)]))
+        *values, votes, gradient = torch.cat([shared, norm[None]]).tolist()
+        self.stopped = votes > 0
         report = dict(zip(names, values, strict=True))
         fault = next((name for name, value in report.items() if not math.isfinite(value)), None)
         if fault is None and math.isfinite(gradient):

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from ..data.dataset import Dataset
 from ..structures import ScoreScale
-from .inference import Found
+from .inference import Found, Rows
 from .matching import match
 
 
-def score_scale(found: Sequence[Found], data: Dataset) -> ScoreScale:
+def score_scale(found: Sequence[Found], data: Dataset | Rows) -> ScoreScale:
     """Over all classes, at IoU 0.5."""
     matches = match(found, data, [0.5])
     hits, misses = matches.hits[0].cumsum(), matches.misses[0].cumsum()

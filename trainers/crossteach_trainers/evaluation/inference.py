@@ -1,7 +1,7 @@
 """Detections for every image of a dataset, in the original images' pixels."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from ..data.batches import load, on_device
 from ..data.dataset import Dataset
 from ..data.geometry import Size, canvas_around, fit, render
 from ..data.shards import Row
-from ..detectors.base import Detector
+from ..detectors.base import Detector, Spec
 from ..engine import collectives
 from ..engine.runtime import Runtime
 from ..structures import View
@@ -36,24 +36,34 @@ class Rows(list[Row]):
     def sizes(self) -> NDArray[np.int64]:
         return np.array([(row.width, row.height) for row in self], np.int64)
 
+    def labels(self, index: int) -> tuple[NDArray[np.float32], NDArray[np.int64], NDArray[np.bool_]]:
+        return self[index][5:]
+
 
 @dataclass(frozen=True)
 class _Renderer:
     data: Dataset | Rows
-    size: int
-    short_side: int | None
+    spec: Spec
 
     def __getitem__(self, key: tuple[Size, list[int]]) -> View:
-        rows = [self.data[index] for index in key[1]]
-        return render(rows, [fit(row.width, row.height, self.size, self.short_side) for row in rows], key[0])
+        canvas, rows, spec = key[0], [self.data[index] for index in key[1]], self.spec
+        places = [fit(row.width, row.height, spec.size, spec.short_side) for row in rows]
+        if spec.letterbox:
+            places = [at._replace(left=(canvas[0] - at.width) // 2, top=(canvas[1] - at.height) // 2) for at in places]
+        return render(rows, places, canvas, spec.letterbox)
 
 
-@torch.no_grad()
 def detect_all(
-    detector: Detector, data: Dataset | Rows, runtime: Runtime, min_score: float = MIN_SCORE, limit: int = MOST_BOXES
+    detector: Detector,
+    data: Dataset | Rows,
+    runtime: Runtime,
+    min_score: float = MIN_SCORE,
+    limit: int = MOST_BOXES,
+    zoom: float = 1.0,
 ) -> list[Found]:
     """Workers share the images, each image once, and all of them get the whole list."""
-    size, short_side, sizes = detector.spec.size, detector.spec.short_side, data.sizes()
+    spec, sizes = detector.spec, data.sizes()
+    size, short_side = round(zoom * spec.size), spec.short_side and round(zoom * spec.short_side)
     # Images share a batch only if they need the same canvas, so that none's result depends on the others.
     by_canvas = defaultdict(list)
     for index, (width, height) in enumerate(sizes.tolist()):
@@ -62,16 +72,23 @@ def detect_all(
     batches = [(canvas, all[i : i + count]) for canvas, all in by_canvas.items() for i in range(0, len(all), count)]
     mine = batches[collectives.rank() :: collectives.workers()]
 
-    found = {}
-    with runtime.autocast():  # held throughout, so that the weights are cast once
-        for (_, indices), view in zip(
-            mine, load(_Renderer(data, size, short_side), mine, runtime.device, runtime.loaders), strict=True
-        ):
-            scales = np.tile(sizes[indices] / view.extent[:, 2:].numpy(), 2).astype(np.float32)
-            view = on_device(view, runtime.device)
-            boxes = detector.detect(detector.features(view.images), view.extent, min_score, limit)
-            xyxy, labels, scores, valid = (part.cpu().numpy() for part in boxes)
-            for i, index in enumerate(indices):
-                found[index] = Found(xyxy[i, valid[i]] * scales[i], labels[i, valid[i]], scores[i, valid[i]])
+    renderer, detector = _Renderer(data, replace(spec, size=size, short_side=short_side)), detector.for_inference()
+
+    @torch.no_grad()
+    def detect(keys: list[tuple[Size, list[int]]]) -> dict[int, Found]:
+        found = {}
+        with runtime.autocast():  # held throughout, so that the weights are cast once
+            for (_, indices), view in zip(keys, load(renderer, keys, runtime.device, runtime.loaders), strict=True):
+                corners, ends = view.extent[:, :2].numpy(), view.extent[:, 2:].numpy()
+                shifts, scales = np.tile(corners, 2), np.tile(sizes[indices] / (ends - corners), 2).astype(np.float32)
+                view = on_device(view, runtime.device)
+                boxes = detector.detect(detector.features(view.images), view.extent, min_score, limit)
+                xyxy, labels, scores, valid = (part.cpu().numpy() for part in boxes)
+                for i, index in enumerate(indices):
+                    kept = i, valid[i]
+                    found[index] = Found((xyxy[kept] - shifts[i]) * scales[i], labels[kept], scores[kept])
+        return found
+
+    found = {index: boxes for part in runtime.side_by_side(detect, mine) for index, boxes in part.items()}
     merged = {index: boxes for part in collectives.gather(found) for index, boxes in part.items()}
     return [merged[index] for index in range(len(sizes))]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ..config import Rule
 from ..data.dataset import Dataset
 from .coco import coco_precision
-from .inference import Found
+from .inference import Found, Rows
 from .matching import match
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10).tolist()
@@ -41,8 +41,14 @@ def trapezoid(recall: Curve, precision: Curve) -> float:
 AREAS: dict[str, Callable[[Curve, Curve], float]] = {"voc07": eleven_points, "voc": all_points, "yolov5": trapezoid}
 
 
-def _by_class(found: Sequence[Found], data: Dataset, area: Callable[[Curve, Curve], float]) -> dict[int, list[float]]:
-    matches, values = match(found, data, IOU_THRESHOLDS), dict[int, list[float]]()
+def by_class(
+    found: Sequence[Found],
+    data: Dataset | Rows,
+    area: Callable[[Curve, Curve], float],
+    thresholds: Sequence[float] = IOU_THRESHOLDS,
+) -> dict[int, list[float]]:
+    """For each class that has boxes, its AP at each IoU threshold."""
+    matches, values = match(found, data, thresholds), dict[int, list[float]]()
     for label, objects in zip(*np.unique(matches.objects, return_counts=True), strict=True):
         own = matches.labels == label
         curves = (
@@ -56,7 +62,7 @@ def average_precision(
     found: Sequence[Found], data: Dataset, classes: Sequence[str], rule: Rule = "coco"
 ) -> dict[str, Any]:
     """AP50 and AP50:95 in percent: means over the classes that have boxes, and for each of those."""
-    values = coco_precision(found, data, len(classes)) if rule == "coco" else _by_class(found, data, AREAS[rule])
+    values = coco_precision(found, data, len(classes)) if rule == "coco" else by_class(found, data, AREAS[rule])
     return {
         **_averages(list(values.values()) or [[0.0]]),
         "per_class": {classes[label]: _averages([own]) for label, own in values.items()},

@@ -100,6 +100,12 @@ def pick(values: Tensor, index: Tensor) -> Tensor:
 
 def suppress(found: Boxes, iou_threshold: float, limit: int) -> Boxes:
     """Non-maximum suppression within each image and class, keeping the best `limit`, best first."""
+    kept = _kept_of_one(found, iou_threshold) if torch.compiler.is_exporting() else _kept(found, iou_threshold)
+    best, order = torch.where(kept, found.scores, -1).topk(min(limit, kept.shape[1]))
+    return Boxes(pick(found.xyxy, order), pick(found.labels, order), best.clamp(min=0), best >= 0)
+
+
+def _kept(found: Boxes, iou_threshold: float) -> Tensor:
     images, slots = found.valid.shape
     # Few calls spare a GPU the waits. Their cost is quadratic, so a CPU takes an image at a time.
     most = MOST_IN_ONE_NMS // slots if found.valid.is_cuda else 1
@@ -112,5 +118,11 @@ def suppress(found: Boxes, iou_threshold: float, limit: int) -> Boxes:
     ):
         live = valid.nonzero()[:, 0]
         keep[live[nms(boxes[live], scores[live].double(), iou_threshold)]] = True
-    best, order = torch.where(kept.view(images, slots), found.scores, -1).topk(min(limit, slots))
-    return Boxes(pick(found.xyxy, order), pick(found.labels, order), best.clamp(min=0), best >= 0)
+    return kept.view(images, slots)
+
+
+def _kept_of_one(found: Boxes, iou_threshold: float) -> Tensor:
+    """For an exported graph, which takes one image and has NMS in fp32 alone."""
+    apart = found.xyxy[0] + found.labels[0, :, None] * (found.xyxy.max() + 1)
+    chosen = nms(apart, torch.where(found.valid, found.scores, 0)[0], iou_threshold)
+    return found.valid & (torch.zeros_like(found.scores[0]).scatter(0, chosen, torch.ones_like(chosen).float()) > 0)
