@@ -9,9 +9,9 @@ from pathlib import Path
 from statistics import median
 
 import crossteach
-from crossteach.experiment import resolve
+from crossteach.planning import resolve
 from crossteach.settings import anchored
-from crossteach.tracking import open_store
+from crossteach.store import open_store
 
 BURN_IN, ADAPT = 50, 40
 

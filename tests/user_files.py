@@ -102,3 +102,16 @@ def understood(data, out, **options):
         ]
         for row in found
     }
+
+
+def video(path, pictures, rate=25, rotation=0):
+    import av
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", rate, {"crf": "10"})
+        stream.width, stream.height = pictures[0].size
+        stream.set_display_rotation(rotation)
+        for frame in (*map(av.VideoFrame.from_image, pictures), None):
+            container.mux(stream.encode(frame))
+    return path

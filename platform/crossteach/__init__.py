@@ -9,23 +9,51 @@ from typing import TYPE_CHECKING, Any
 from crossteach_trainers.errors import TrainingError, UserError
 
 if TYPE_CHECKING:
+    from .checking import check
     from .cookbook import recipes
     from .experiment import train
+    from .exports.exporting import export
     from .inference import evaluate, predict
     from .preparation import prepare
+    from .reports.pages import report
     from .showcase import demo
-    from .tracking import ui
+    from .store import ui
+    from .studies.comparing import compare
+    from .studies.space import spaces
+    from .studies.sweeping import sweep
 
-__all__ = ["TrainingError", "UserError", "demo", "evaluate", "predict", "prepare", "recipes", "train", "ui"]
+__all__ = [
+    "TrainingError",
+    "UserError",
+    "check",
+    "compare",
+    "demo",
+    "evaluate",
+    "export",
+    "predict",
+    "prepare",
+    "recipes",
+    "report",
+    "spaces",
+    "sweep",
+    "train",
+    "ui",
+]
 
 _HOMES = {
+    "check": "checking",
+    "compare": "studies.comparing",
     "demo": "showcase",
     "evaluate": "inference",
+    "export": "exports.exporting",
     "predict": "inference",
     "prepare": "preparation",
     "recipes": "cookbook",
+    "report": "reports.pages",
+    "spaces": "studies.space",
+    "sweep": "studies.sweeping",
     "train": "experiment",
-    "ui": "tracking",
+    "ui": "store",
 }
 
 

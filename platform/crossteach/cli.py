@@ -1,5 +1,6 @@
 """The `crossteach` command: a thin layer over the package's functions. It imports little, so that help is quick."""
 
+import errno
 import json
 import signal
 import sys
@@ -10,12 +11,11 @@ import typer
 from typer import Argument, Option
 
 import crossteach
-from crossteach_trainers.detectors import DETECTORS
 from crossteach_trainers.errors import TrainingError, UserError
-from crossteach_trainers.methods import METHODS
 
-from . import summaries
+from . import signals, summaries
 from .console import say, stdout
+from .options import Concurrency, Data, Json, Model, of_a_run, of_images, of_labels, taking
 
 app = typer.Typer(
     help="Adapt an object detector to a new domain, from labelled source images and unlabelled target images.",
@@ -24,32 +24,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-_DATA = "a COCO file, a YOLO data.yaml, a dataset's folder, a folder of images, or prepared shards"
-Data = Annotated[Path, Argument(metavar="DATA", help=f"The dataset: {_DATA}.")]
-Model = Annotated[str, Argument(metavar="MODEL", help="A run's folder, a model file, or an MLflow URI (runs:/…).")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Format = Annotated[str | None, Option(help="coco, yolo, voc, kitti, bdd100k, cityscapes or images.")]
-Split = Annotated[str | None, Option(help="A split's name, or several joined by +.")]
-Classes = Annotated[
-    list[str] | None,
-    Option("--class-map", metavar="OLD=NEW", help="Rename or merge a class; OLD=null drops it. Repeatable."),
-]
-Fog = Annotated[str | None, Option(help="Foggy Cityscapes: 0.005, 0.01, 0.02 or all.")]
-TimeOfDay = Annotated[str | None, Option(help="BDD100K: keep only daytime, night or dawn/dusk.")]
-BoxFrame = Annotated[
-    str | None, Option(help="If an image's stated size is not its own, its boxes are in: stated or actual.")
-]
-SkipBroken = Annotated[bool, Option("--skip-broken", help="Leave out missing and broken images.")]
-
-
-def _dataset_options(context: typer.Context) -> dict[str, Any]:
-    keys = ("format", "split", "fog", "time_of_day", "box_frame", "skip_broken")
-    rules = [rule.partition("=") for rule in context.params.get("classes") or []]
-    if unclear := [old for old, equals, _ in rules if not equals]:
-        raise UserError(f"--class-map takes OLD=NEW or OLD=null, not {unclear[0]!r}.")
-    classes = {old: None if new == "null" else new for old, _, new in rules}
-    return {"classes": classes, **{key: context.params[key] for key in keys if key in context.params}}
 
 
 @app.command()
@@ -61,117 +35,133 @@ def demo(out: Annotated[Path, Option(help="The run's folder.")] = Path("runs/dem
 
 
 @app.command()
-def train(
-    words: Annotated[
-        list[str] | None,
-        Argument(
-            metavar="[EXPERIMENT.yaml] [KEY=VALUE]...", help="Settings, such as adapt.steps=2000 or data.size=320."
-        ),
-    ] = None,
-    recipe: Annotated[
-        str | None, Option(metavar="NAME", help="A paper's experiment: see `crossteach recipes`.")
-    ] = None,
-    source: Annotated[Path | None, Option(metavar="DATA", help=f"Labelled images: {_DATA}.")] = None,
-    target: Annotated[
-        Path | None, Option(metavar="DATA", help="Images of the new domain. No labels are needed.")
-    ] = None,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="The run's folder. The same command again resumes it.")
-    ] = None,
-    source_val: Annotated[
-        Path | None, Option(metavar="DATA", help="Default: the source's own, or a held-out tenth.")
-    ] = None,
-    target_val: Annotated[Path | None, Option(metavar="DATA", help="Labelled target images, for scores only.")] = None,
-    method: Annotated[str | None, Option(help=f"{', '.join(METHODS)}, or module:Class. Default: ht.")] = None,
-    detector: Annotated[
-        str | None, Option(help=f"{', '.join(DETECTORS)}, or module:Class. Default: fcos, or yolo with --weights.")
-    ] = None,
-    weights: Annotated[str | None, Option(help="An Ultralytics model's name, its .yaml, or a .pt file.")] = None,
-    workers: Annotated[int | None, Option(help="Data-parallel workers: one for each GPU. Default: 1.")] = None,
-    seed: Annotated[int | None, Option(help="Default: 0.")] = None,
-) -> None:
+@taking(of_a_run)
+def train(**options: Any) -> None:
     """Train on the source, adapt to the target, and score the model before and after."""
-    from .settings import from_words
-
-    words = list(words or [])
-    is_file = bool(words) and ("=" not in words[0] or Path(words[0]).is_file())
-    result = crossteach.train(
-        words[0] if is_file else None,
-        recipe=recipe,
-        source=source,
-        target=target,
-        out=out,
-        source_val=source_val,
-        target_val=target_val,
-        method=method,
-        detector=detector,
-        weights=weights,
-        workers=workers,
-        seed=seed,
-        settings=from_words(words[is_file:]),
-    )
-    summaries.show_run(result)
+    summaries.show_run(crossteach.train(**options))
 
 
 @app.command()
+@taking(of_a_run)
+def sweep(
+    space: Annotated[str, Argument(metavar="SPACE", help="A YAML file, or a name from `crossteach spaces`.")],
+    trials: Annotated[int | None, Option(help="How many, with the defaults. Default: a whole grid, or 16.")] = None,
+    search: Annotated[str | None, Option(help="grid, random or optuna. Default: grid if all keys have lists.")] = None,
+    objective: Annotated[str, Option(help="label-free, target-ap50, target-ap or source-ap50.")] = "label-free",
+    asha: Annotated[bool | None, Option(help="Stop weak trials early. Default: yes, but not on a grid.")] = None,
+    minutes: Annotated[float | None, Option(help="Stop after this long. The same command goes on.")] = None,
+    concurrency: Concurrency = None,
+    **options: Any,
+) -> None:
+    """Search over settings, and keep the best model."""
+    limits: dict[str, Any] = {"trials": trials, "minutes": minutes, "concurrency": concurrency}
+    summaries.show_sweep(crossteach.sweep(space, search=search, objective=objective, asha=asha, **limits, **options))
+
+
+@app.command()
+@taking(of_a_run)
+def compare(
+    methods: Annotated[str, Option(metavar="A,B,…", help="The baselines are always added.")],
+    seeds: Annotated[int, Option(help="Runs of each method.")] = 3,
+    include: Annotated[
+        list[str] | None, Option(metavar="DIR", help="A finished run to add to the table. Repeatable.")
+    ] = None,
+    concurrency: Concurrency = None,
+    **options: Any,
+) -> None:
+    """Compare methods over several seeds, on equal budgets."""
+    summaries.show_comparison(
+        crossteach.compare(methods, seeds=seeds, include=include or (), concurrency=concurrency, **options)
+    )
+
+
+@app.command()
+@taking(of_labels, of_images)
 def prepare(
-    context: typer.Context,
     data: Data,
-    out: Annotated[Path, Option(metavar="DIR", help="A folder for the shards.")],
+    out: Annotated[str, Option(metavar="DIR", help="A folder for the shards, or s3://BUCKET/FOLDER.")],
     as_json: Json = False,
     max_size: Annotated[int | None, Option(help="Store larger images at this many pixels on the longer side.")] = None,
-    format: Format = None,
-    split: Split = None,
-    classes: Classes = None,
-    fog: Fog = None,
-    time_of_day: TimeOfDay = None,
-    box_frame: BoxFrame = None,
-    skip_broken: SkipBroken = False,
+    **options: Any,
 ) -> None:
     """Read a dataset into shards, and show what was understood. `train` does this by itself."""
-    summary = crossteach.prepare(data, out, max_size, **_dataset_options(context))
+    summary = crossteach.prepare(data, out, max_size, **options)
     print(json.dumps(summary, indent=2)) if as_json else summaries.show_dataset(summary)
 
 
 @app.command()
+@taking(of_labels, of_images)
 def evaluate(
-    context: typer.Context,
     model: Model,
     data: Data,
     as_json: Json = False,
     rule: Annotated[str, Option(help="How AP is computed: coco, voc07, voc or yolov5.")] = "coco",
-    format: Format = None,
-    split: Split = None,
-    classes: Classes = None,
-    fog: Fog = None,
-    time_of_day: TimeOfDay = None,
-    box_frame: BoxFrame = None,
-    skip_broken: SkipBroken = False,
+    **options: Any,
 ) -> None:
     """Score a model on labelled images."""
-    scores = crossteach.evaluate(model, data, rule, **_dataset_options(context))
+    scores = crossteach.evaluate(model, data, rule, **options)
     print(json.dumps(scores, indent=2)) if as_json else summaries.show_scores(scores)
 
 
 @app.command()
+@taking(of_images)
 def predict(
-    context: typer.Context,
     model: Model,
-    images: Annotated[Path, Argument(metavar="IMAGES", help="An image, a folder of them, or any dataset.")],
-    out: Annotated[Path, Option(metavar="FILE.json", help="The COCO file to write.")],
+    images: Annotated[str, Argument(metavar="IMAGES", help="An image, a video, a folder of them, or any dataset.")],
+    out: Annotated[Path, Option(metavar="FILE.json", help="The COCO file to write, or a folder for --labels yolo.")],
     min_score: Annotated[float | None, Option(help="Default: the confidence with the best F1 on validation.")] = None,
-    format: Format = None,
-    split: Split = None,
-    fog: Fog = None,
-    time_of_day: TimeOfDay = None,
-    skip_broken: SkipBroken = False,
+    labels: Annotated[str, Option(help="coco or yolo.")] = "coco",
+    draw: Annotated[Path | None, Option(metavar="DIR", help="A folder for copies with the boxes drawn.")] = None,
+    **options: Any,
 ) -> None:
-    """Detect objects, and write them as a COCO file in the original images' pixels."""
-    coco = crossteach.predict(model, images, out, min_score, **_dataset_options(context))
+    """Detect objects, and write them as labels in the original images' pixels."""
+    coco = crossteach.predict(model, images, out, min_score, labels=labels, draw=draw, **options)
     counts = (
         f"{len(coco['annotations']):,} boxes above {coco['info']['min_score']:.2f} in {len(coco['images']):,} images"
     )
     say(f"Wrote {counts} to {out}", stdout)
+
+
+@app.command()
+def export(
+    model: Model,
+    out: Annotated[Path, Option(metavar="FILE", help="A .onnx or a .pt file.")],
+    format: Annotated[str | None, Option(help="onnx or ultralytics. Default: by the file's name.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Write the model as ONNX, or as a file that Ultralytics loads."""
+    about = crossteach.export(model, out, format, overwrite)
+    checked = " It gives PyTorch's boxes on a wide, a tall and a square image." * (about["format"] == "onnx")
+    say(
+        f"Wrote {about['file']}.{checked} Use it at {about['size']} pixels, above a score of {about['min_score']:.2f}.",
+        stdout,
+    )
+
+
+@app.command()
+def report(folder: Annotated[str, Argument(metavar="DIR", help="A finished run, sweep or comparison.")]) -> None:
+    """Write its report.html again."""
+    say(crossteach.report(folder), stdout)
+
+
+@app.command()
+def check(
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="Where runs will be written, to try it from each node.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Try every node of the cluster: versions, GPUs, an all-reduce, storage and tracking."""
+    found = crossteach.check(out)
+    print(json.dumps(found, indent=2)) if as_json else summaries.show_check(found)
+    raise typer.Exit(1 if found["problems"] else 0)
+
+
+@app.command()
+def spaces() -> None:
+    """List the search spaces that `sweep` knows by name."""
+    for name, about in crossteach.spaces().items():
+        say(f"{name}: {about}", stdout)
 
 
 @app.command()
@@ -192,9 +182,10 @@ def ui(port: Annotated[int, Option(help="The port, on loopback.")] = 5000) -> No
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind, so that Ray and MLflow close
+    signal.signal(signal.SIGTERM, signals.leave)
     try:
         app(prog_name="crossteach")
     except (UserError, TrainingError, OSError) as error:
-        say(f"Error: {error}")
-        sys.exit(1 if isinstance(error, TrainingError) else 2)
+        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        say(f"Error: {'A disk is full. Make room, and give the same command again. ' * full}{error}")
+        sys.exit(1 if isinstance(error, TrainingError) or full else 2)

@@ -1,6 +1,8 @@
 """The terminal: progress on stderr, results on stdout. Users' text is never read as markup."""
 
+import os
 import re
+import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +16,7 @@ from rich.text import Text
 stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
+HEADER_WIDTH = 10
 LOG_LINE_SECONDS = 30  # between lines of progress when there is no terminal to draw a bar on
 
 
@@ -22,18 +25,29 @@ def plain(text: str) -> str:
     return re.sub("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
 
 
+def without_secrets(text: str) -> str:
+    """Libraries' errors repeat addresses and keys."""
+    for name, value in os.environ.items():
+        if len(value) > 7 and re.fullmatch("(AWS|MLFLOW|RAY|HF)_.*(PASSWORD|TOKEN|ACCESS_KEY)", name):
+            text = text.replace(value, "***")
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
 def say(text: str, to: Console = stderr) -> None:
-    to.print(plain(text), soft_wrap=True)
+    to.print(plain(without_secrets(text)), soft_wrap=True)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """The first column is names, and the others are numbers."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for i, title in enumerate(header):
-        table.add_column(Text(plain(title)), justify="right" if i else "left", overflow="fold")
+        lines = textwrap.wrap(plain(title), HEADER_WIDTH, break_long_words=False, break_on_hyphens=False)
+        table.add_column(Text("\n".join(lines)), justify="right" if i else "left")
     for row in rows:
         table.add_row(*(Text(plain(cell)) for cell in row))
-    stdout.print(table)
+    # At its own width, since a name or a number that is broken across lines cannot be read.
+    table.width = stdout.measure(table, options=stdout.options.update_width(10_000)).maximum
+    stdout.print(table, crop=False)
 
 
 def duration(seconds: float) -> str:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +11,8 @@ from crossteach_trainers.data.dataset import DROPPED, DataRef, Dataset
 from crossteach_trainers.data.shards import Manifest
 from crossteach_trainers.engine.job import Job
 from crossteach_trainers.errors import UserError, suggest
+from crossteach_trainers.files import cache_folder
+from crossteach_trainers.remote import Location, is_remote, locate
 
 from .console import say
 from .cookbook import find_recipe
@@ -19,7 +20,6 @@ from .importers.classes import check_map, class_labels, fold
 from .importers.formats import Role, choose_splits
 from .importers.spec import ClassMap, DataSpec
 from .importers.writer import Import, holds_shards, write_shards
-from .machine import cache_folder
 from .settings import Experiment
 
 STORED_SIZE = 3  # times `data.size`: larger training images are stored at that, which covers any usual zoom
@@ -31,7 +31,7 @@ class Opened:
     """Some splits of some shards."""
 
     spec: DataSpec
-    folder: Path
+    folder: Location
     manifest: Manifest
     splits: tuple[str, ...]
 
@@ -63,9 +63,11 @@ class Opened:
 
 def open_data(spec: DataSpec, role: Role, labelled: bool = True, max_size: int | None = None) -> Opened:
     """Class maps are applied on reading, so that a new one needs no new shards."""
-    if holds_shards(folder := Path(spec.path)):
-        manifest = Manifest.read(folder)
-        return Opened(spec, folder, manifest, tuple(choose_splits(manifest.splits, spec, role)))
+    if holds_shards(prepared := locate(spec.path)):
+        manifest = Manifest.read(prepared)
+        return Opened(spec, prepared, manifest, tuple(choose_splits(manifest.splits, spec, role)))
+    if is_remote(prepared):
+        raise UserError(f"{prepared} holds no shards. Put a dataset on S3 with `crossteach prepare DATA --out s3://…`.")
     job = Import(replace(spec, classes={}), role, labelled, max_size)
     folder = cache_folder() / "shards" / job.key
     manifest = write_shards(job, folder)

@@ -1,8 +1,11 @@
 """Pictures of images with their boxes."""
 
+import base64
 import colorsys
+import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
@@ -15,7 +18,7 @@ IGNORED = (150, 150, 150)
 Mark = tuple[Sequence[float], int | None, str]  # corners in the original's pixels, the class (None: ignored), a text
 
 
-def _colour(label: int | None) -> tuple[int, ...]:
+def colour(label: int | None) -> tuple[int, ...]:
     if label is None:
         return IGNORED
     return tuple(
@@ -27,21 +30,41 @@ def _printable(text: str) -> str:
     return " ".join(text.split())
 
 
+def marks_of(detections: Iterable[tuple[Sequence[float], int, float]], classes: Sequence[str]) -> list[Mark]:
+    return [(box, label, f"{classes[label]} {score:.2f}") for box, label, score in detections]
+
+
+def draw_marks(picture: Image.Image, marks: Iterable[Mark], scale: float, text_size: int = 12) -> None:
+    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(text_size)
+    for corners, label, text in marks:
+        x1, y1, x2, y2 = (value * scale for value in corners)
+        draw.rectangle((x1, y1, x2, y2), outline=colour(label), width=text_size // 6)
+        at, text = (x1 + 2, max(y1 - text_size - 2, 0)), _printable(text)[:30]
+        left, _, right, _ = draw.textbbox(at, text, font)
+        draw.rectangle((left - 2, at[1], right + 2, at[1] + text_size + 2), colour(label))
+        draw.text(at, text, "black", font)
+
+
+def _small(row: Row) -> Image.Image:
+    scale = TILE / max(row.width, row.height)
+    return to_rgb(open_image(row.image), TILE).resize(
+        (max(1, round(row.width * scale)), max(1, round(row.height * scale)))
+    )
+
+
+def thumbnail(row: Row) -> dict[str, Any]:
+    """A small copy that a page can hold, with the original's name and size."""
+    _small(row).save(encoded := io.BytesIO(), "JPEG", quality=85)
+    image = f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
+    return {"name": row.name, "width": row.width, "height": row.height, "image": image}
+
+
 def tile(row: Row, marks: Iterable[Mark], caption: str) -> Image.Image:
     """The image under a caption, in a square."""
-    scale, font = TILE / max(row.width, row.height), ImageFont.load_default(12)
-    size = max(1, round(row.width * scale)), max(1, round(row.height * scale))
-    canvas = Image.new("RGB", (TILE, size[1] + CAPTION), "white")
-    canvas.paste(to_rgb(open_image(row.image), TILE).resize(size), (0, CAPTION))
-    draw = ImageDraw.Draw(canvas)
-    draw.text((2, 3), _printable(caption)[-50:], "black", font)
-    for corners, label, text in marks:
-        x1, y1, x2, y2 = (value * scale + CAPTION * (i % 2) for i, value in enumerate(corners))
-        draw.rectangle((x1, y1, x2, y2), outline=_colour(label), width=2)
-        at, text = (x1 + 2, max(y1 - 14, CAPTION)), _printable(text)[:30]
-        left, _, right, _ = draw.textbbox(at, text, font)
-        draw.rectangle((left - 2, at[1], right + 2, at[1] + 14), _colour(label))
-        draw.text(at, text, "black", font)
+    draw_marks(picture := _small(row), marks, TILE / max(row.width, row.height))
+    canvas = Image.new("RGB", (TILE, picture.height + CAPTION), "white")
+    canvas.paste(picture, (0, CAPTION))
+    ImageDraw.Draw(canvas).text((2, 3), _printable(caption)[-50:], "black", ImageFont.load_default(12))
     return canvas
 
 

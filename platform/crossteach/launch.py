@@ -1,84 +1,116 @@
 """Running a job on Ray Train, and hearing from it."""
 
 import logging
-import uuid
+import tempfile
+import time
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from threading import Thread
-from typing import Any
 
-from crossteach_trainers.engine.events import Event
+from crossteach_trainers.engine.events import Event, Notice, Progress, Saved
 from crossteach_trainers.engine.job import Job
-from crossteach_trainers.errors import TrainingError, UserError
+from crossteach_trainers.errors import Stopped, TrainingError
 
-from .cluster import connected
+from . import cluster, nodes, signals
 from .plugins import files_of
 
-RESTARTS = 2  # after a worker dies. Each goes on from the newest checkpoint.
-MOST_THREADS = 8
+POLL_SECONDS = 0.5
+NODE_PATIENCE_SECONDS = 900  # for a cluster that is too small to grow or come back
+STOP_PATIENCE_SECONDS = 120
+
+
+class GaveUp(TrainingError):
+    """Ray Train's restarts are used up."""
 
 
 def launch(job: Job) -> Generator[Event, None, None]:
     """The first worker's events. Tracking and the terminal stay in this process, off the path of a step."""
     run = job.config.run
-    with connected(run.workers * (run.threads or 1), files_of(job.config.method, job.config.detector)) as scratch:
-        import ray
-        from ray.util.queue import Queue
-
-        logging.getLogger("ray.train").setLevel(logging.ERROR)
-        threads = run.threads or _equal_share(run.workers, [node["Resources"] for node in ray.nodes() if node["Alive"]])
+    with (
+        cluster.connected(run.workers * (run.threads or 1), files_of(job.config.method, job.config.detector)),
+        signals.deferred() as interruptions,
+    ):
+        threads = run.threads or nodes.equal_share(run.workers, run.device == "cuda")
         job = replace(job, config=replace(job.config, run=replace(run, threads=threads)))
-        events = Queue(actor_options={"num_cpus": 0})
-        Thread(target=_fit, args=(_trainer(job, events, scratch), events), daemon=True).start()
-        while (event := events.get()) is not None:
-            if isinstance(event, UserError | TrainingError):
-                raise event
-            yield event
+        while True:
+            attempt = _Attempt(job)
+            try:
+                yield from attempt.events(interruptions)
+                return
+            except GaveUp:
+                if not attempt.saved:
+                    raise
+            finally:
+                attempt.close()
 
 
-def _fit(trainer: Any, events: Any) -> None:
-    """Ends the events with None, or with an error."""
-    import ray
+class _Attempt:
+    """One Ray Train run."""
 
-    ending = None
-    try:
-        trainer.fit()
-    except BaseException as error:
-        ending = TrainingError(f"Ray Train gave up on the workers. {error}")
-    with suppress(Exception):  # if the run was stopped, Ray is gone and nobody is listening
-        if ray.is_initialized():
-            events.put(ending)
+    def __init__(self, job: Job) -> None:
+        import ray
+
+        from .worker import Channel
+
+        self.job, self.saved, self.stepping = job, False, False
+        self.channel = ray.remote(Channel).options(**nodes.pinned_to(ray.get_runtime_context().get_node_id())).remote()
+        self.fitting = Thread(target=self._fit, daemon=True)
+        self.fitting.start()
+
+    def events(self, interruptions: list[int]) -> Generator[Event, None, None]:
+        import ray
+
+        short_since = None
+        while not interruptions or self.stepping:
+            if interruptions:
+                self.channel.stop.remote()
+            for message in (messages := ray.get(self.channel.take.remote(POLL_SECONDS))):
+                if message is None or isinstance(message, Stopped):
+                    self.stepping = False
+                    return
+                if isinstance(message, Exception):
+                    self.stepping = False
+                    raise message
+                self.saved |= isinstance(message, Saved)
+                self.stepping |= isinstance(message, Progress)
+                yield message
+            if messages or not cluster.is_external() or nodes.has_room(self.job.config.run):
+                short_since = None
+            elif short_since is None:
+                short_since, self.stepping = time.monotonic(), False
+                yield Notice("The cluster has too few nodes for the workers just now. Waiting for more.")
+            elif time.monotonic() - short_since > NODE_PATIENCE_SECONDS:
+                raise TrainingError("No nodes came. The same command resumes the run, also with fewer --workers.")
+
+    def close(self) -> None:
+        """Free the workers, which a sweep's next trial needs."""
+        import ray
+
+        with suppress(Exception):  # Ray may be gone
+            ray.get(self.channel.stop.remote(), timeout=5)
+            if self.stepping or ray.get_runtime_context().get_actor_id():
+                self.fitting.join(STOP_PATIENCE_SECONDS)
+
+    def _fit(self) -> None:
+        """Ends the messages with None, or with an error."""
+        import ray
+
+        ending = None
+        try:
+            from .ray_trainer import trainer_for
+
+            logging.getLogger("ray.train").setLevel(logging.ERROR)
+            with tempfile.TemporaryDirectory(dir=cluster.scratch(), ignore_cleanup_errors=True) as folder:
+                trainer_for(self.job, self.channel, folder).fit()
+        except BaseException as error:
+            ending = GaveUp(f"Ray Train gave up on the workers. {_cause(error)}")
+        with suppress(Exception):  # if the run was stopped, Ray is gone and nobody is listening
+            if ray.is_initialized():
+                ray.get(self.channel.put.remote(ending))
 
 
-def _equal_share(workers: int, nodes: list[dict[str, float]]) -> int:
-    """The most cores that each worker can have, given that a worker cannot span nodes."""
-    fitting = (n for n in range(MOST_THREADS, 0, -1) if sum(node.get("CPU", 0) // n for node in nodes) >= workers)
-    return next(fitting, 1)
-
-
-def _trainer(job: Job, events: Any, scratch: Path | None) -> Any:
-    from ray.train import FailureConfig, RunConfig, ScalingConfig
-    from ray.train.torch import TorchConfig, TorchTrainer
-
-    from .worker import OneNodeConfig, train_on_worker
-
-    run, on_gpu = job.config.run, job.config.run.device == "cuda"
-    backend = "nccl" if on_gpu else "gloo"
-    return TorchTrainer(
-        train_on_worker,
-        train_loop_config={"job": job, "events": events},
-        torch_config=OneNodeConfig(backend, folder=str(scratch)) if scratch else TorchConfig(backend),
-        scaling_config=ScalingConfig(
-            num_workers=run.workers,
-            use_gpu=on_gpu,
-            resources_per_worker={"CPU": run.threads, **({"GPU": 1} if on_gpu else {})},
-        ),
-        # A new name each time: the job resumes from its own checkpoints, and Ray would resume from a name.
-        run_config=RunConfig(
-            name=uuid.uuid4().hex,
-            storage_path=str(scratch or Path(job.out, ".ray")),
-            failure_config=FailureConfig(max_failures=RESTARTS),
-        ),
-    )
+def _cause(error: BaseException) -> str:
+    if any(sign in str(error) for sign in ("OutOfMemoryError", "low on memory", "OOM killer")):
+        return f"They were killed, most likely for lack of memory. {nodes.LESS_MEMORY}"
+    return str(error)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import platformdirs
 
+from crossteach_trainers.remote import Location, is_remote, locate
+
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -15,10 +17,9 @@ def absolute(path: str | Path, base: Path | None = None) -> Path:
     return Path(os.path.normpath((base or Path.cwd()) / Path(path).expanduser()))
 
 
-def cache_folder() -> Path:
-    """Shards and burn-ins. All of it can be made again."""
-    home = os.environ.get("CROSSTEACH_HOME")
-    return absolute(home) / "cache" if home else platformdirs.user_cache_path("crossteach")
+def located(place: str | Path) -> Location:
+    """An S3 address, or an absolute path."""
+    return locate(place) if is_remote(place) else absolute(place)
 
 
 def data_folder() -> Path:

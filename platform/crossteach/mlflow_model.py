@@ -18,13 +18,14 @@ class DetectorModel(PythonModel):  # type: ignore[misc]
     _skip_type_hint_validation = True  # the signature says what goes in and out
 
     def load_context(self, context: Any) -> None:
-        detector, self.min_score, _ = load_model(Path(context.artifacts["model"]))
-        self.runtime = Runtime.choose(RunConfig())
+        detector, self.min_score, *_ = load_model(Path(context.artifacts["model"]))
+        self.runtime = Runtime.choose(RunConfig(precision="fp32"))  # so that an answer does not depend on the server
         self.detector = self.runtime.place(detector)
 
     def predict(self, context: Any, model_input: Any, params: Any = None) -> Any:
         """From a column `image` of files' bytes to each one's boxes (x1, y1, x2, y2), labels and scores."""
         rows = Rows(Row("", data, b"", *upright_size(open_image(data))) for data in model_input["image"])
+        least = params["min_score"] if params and params["min_score"] >= 0 else self.min_score
         classes = self.detector.spec.classes
         return [
             {
@@ -32,7 +33,7 @@ class DetectorModel(PythonModel):  # type: ignore[misc]
                 "labels": [classes[i] for i in found.labels],
                 "scores": found.scores.tolist(),
             }
-            for found in detect_all(self.detector, rows, self.runtime, self.min_score)
+            for found in detect_all(self.detector, rows, self.runtime, least)
         ]
 
 

@@ -3,6 +3,7 @@
 import sys
 import sysconfig
 from collections.abc import Iterable
+from importlib import import_module
 from pathlib import Path
 
 from crossteach_trainers.config import Config
@@ -31,7 +32,7 @@ def check_pair(config: Config) -> None:
 
 
 def files_of(*names: str) -> list[str]:
-    """The files and folders of those of these imported classes that are not installed."""
-    modules = [sys.modules[module] for module in dict.fromkeys(_own(names))]
+    """The files and folders of those of these classes that are not installed."""
+    modules = [import_module(module) for module in dict.fromkeys(_own(names))]
     paths = [Path(next(iter(getattr(module, "__path__", [])), None) or module.__file__ or "") for module in modules]
     return [str(path) for path in paths if not path.is_relative_to(sysconfig.get_path("purelib"))]

@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 
 from crossteach_trainers.data.dataset import DataRef, Dataset
-from crossteach_trainers.data.shards import ANY_CLASS, Manifest
+from crossteach_trainers.data.shards import ANY_CLASS, MANIFEST, Manifest
 from crossteach_trainers.errors import UserError
+from crossteach_trainers.files import cache_folder
+from crossteach_trainers.remote import Remote, is_remote
 
 from .datasets import leaks
 from .drawing import Mark, save_sheet, tile
 from .importers.tree import CONTACT_SHEET
 from .importers.writer import Import, holds_shards, write_shards
-from .machine import absolute
+from .machine import located
 from .settings import data_spec
+from .shared_storage import upload_shards
 
 SHEET_IMAGES, SHEET_COLUMNS = 16, 4
 
@@ -25,12 +28,18 @@ def prepare(data: str | Path, out: str | Path, max_size: int | None = None, **op
 
     Images larger than `max_size` are stored at that size. `options` are a dataset's keys, such as `format`.
     """
-    spec, folder = data_spec(data, **options), absolute(out)
-    if holds_shards(Path(spec.path)):
+    spec, place = data_spec(data, **options), located(out)
+    if is_remote(spec.path) or holds_shards(Path(spec.path)):
         raise UserError(f"{spec.path} holds prepared shards already. Give it to `train` as it is.")
     if max_size is not None and max_size < 32:
         raise UserError(f"--max-size is a number of pixels, at least 32, not {max_size}.")
-    manifest = write_shards(Import(spec, max_size=max_size), folder)
+    job = Import(spec, max_size=max_size)
+    folder = place if isinstance(place, Path) else cache_folder() / "shards" / job.key
+    manifest = write_shards(job, folder)
+    if isinstance(place, Remote):
+        if (place / MANIFEST).exists() and not holds_shards(place):
+            raise UserError(f"{place} holds another {MANIFEST}. Shards need a folder of their own.")
+        upload_shards(folder, place)
     summary, labels = manifest.summary, tuple(range(len(manifest.classes)))
     parts = {name: Dataset(DataRef(str(folder), (name,), labels)) for name in manifest.splits}
     _draw(folder, manifest, parts)

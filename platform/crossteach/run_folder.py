@@ -1,51 +1,56 @@
 """A run's folder: which experiment it holds, and how far that has come."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from crossteach_trainers.config import Config
-from crossteach_trainers.engine.job import BURN_IN, CHECKPOINTS, MODEL
+from crossteach_trainers.engine.events import Event, as_json, from_json
+from crossteach_trainers.engine.job import BURN_IN, CHECKPOINTS, FINAL, MODEL, TARGET_BN
 from crossteach_trainers.errors import UserError
-from crossteach_trainers.files import atomic, check_format, write_json
+from crossteach_trainers.files import check_format, write_json, write_text
+from crossteach_trainers.remote import Location, locate
 
+from .locks import hold
+from .planning import Plan
 from .settings import Experiment, flatten
 
 FORMAT = 1
-STATE, CONFIG, RESULT = "run.json", "config.yaml", "result.json"
+STATE, CONFIG, RESULT, HISTORY, REPORT = "run.json", "config.yaml", "result.json", "history.json", "report.html"
+_NOT_ALWAYS_RECORDED = ("deliver", "the weights file")
 
 
 @dataclass
 class RunFolder:
-    path: Path
+    path: Location
     identity: dict[str, Any]  # what must not change when the run resumes
     run_id: str | None = None
     seconds: float = 0.0  # spent in earlier attempts
+    history: list[Event] = field(default_factory=list)
+    untracked: bool = False  # whether MLflow still lacks something
 
     def save(self, seconds: float) -> None:
-        state = {"format": FORMAT, "run_id": self.run_id, "seconds": seconds, "identity": self.identity}
-        write_json(self.path / STATE, state)
-
-    def save_config(self, experiment: Experiment) -> None:
-        """As a file that `train` accepts."""
-        with atomic(self.path / CONFIG) as scratch:
-            content = json.loads(json.dumps(asdict(experiment)))  # tuples as lists
-            scratch.write_text(yaml.safe_dump(content, sort_keys=False, allow_unicode=True), "utf-8")
-
-    def save_result(self, result: dict[str, Any]) -> None:
-        write_json(self.path / RESULT, {"format": FORMAT, **result})
-
-    def result(self) -> dict[str, Any] | None:
-        return _read(self.path / RESULT) if (self.path / RESULT).exists() and (self.path / MODEL).exists() else None
+        # A resumed run repeats what came after its checkpoint.
+        once = {
+            (type(e), getattr(e, "row", None), getattr(e, "step", None), getattr(e, "text", None)): e
+            for e in self.history
+        }
+        self.history = list(once.values())
+        write_stored(self.path / HISTORY, {"events": [as_json(event) for event in self.history]}, indent=None)
+        state = {"run_id": self.run_id, "seconds": seconds, "untracked": self.untracked, "identity": self.identity}
+        write_stored(self.path / STATE, state)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def write_stored(path: Location, content: dict[str, Any], indent: int | None = 2) -> None:
+    write_json(path, {"format": FORMAT, **content}, indent)
+
+
+def read_stored(path: Location) -> dict[str, Any]:
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
         check_format(path, content["format"], FORMAT)
@@ -54,38 +59,76 @@ def _read(path: Path) -> dict[str, Any]:
     return content
 
 
+def write_config(path: Location, experiment: Experiment) -> None:
+    """As a file that `train` accepts."""
+    content = json.loads(json.dumps(asdict(experiment)))  # tuples as lists
+    write_text(path, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
+
+
+def read_result(folder: Location) -> dict[str, Any] | None:
+    """None unless the run has finished."""
+    if not ((folder / RESULT).exists() and (folder / MODEL).exists()):
+        return None
+    result = read_stored(folder / RESULT)
+    unchosen = {"row": "final", "reason": "Delivered the final teacher: this run made no choice.", "candidates": []}
+    return {
+        **result,
+        "delivered": result.get("delivered", result["final"]),
+        "selection": result.get("selection", unchosen),
+    }
+
+
+def read_history(folder: Location) -> list[Event]:
+    return list(map(from_json, read_stored(folder / HISTORY)["events"])) if (folder / HISTORY).exists() else []
+
+
 def _settings(config: Config) -> dict[str, Any]:
     """Those that decide the result. `run` only says how it is computed."""
     flat = flatten(json.loads(json.dumps(asdict(config))))
     return {key: value for key, value in flat.items() if not key.startswith("run.")}
 
 
+def identity_of(plan: Plan) -> dict[str, Any]:
+    data = {f"the {name} data": value for name, value in plan.hashes.items()}
+    return {**_settings(plan.job.config), "classes": list(plan.job.classes), **data, "the weights file": plan.weights}
+
+
+def differences(stored: dict[str, Any], identity: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """A setting that is newer than the stored run had its default there."""
+    earlier = {**_settings(Config()), **{key: identity.get(key) for key in _NOT_ALWAYS_RECORDED}, **stored}
+    return {
+        key: (earlier.get(key), identity.get(key))
+        for key in earlier | identity
+        if earlier.get(key) != identity.get(key)
+    }
+
+
 @contextmanager
-def claim(path: Path, config: Config, classes: list[str], data: dict[str, str]) -> Iterator[RunFolder]:
-    """The folder, for this process alone. It is new, or holds this same experiment on the same data."""
-    identity = {**_settings(config), "classes": classes, **{f"the {name} data": value for name, value in data.items()}}
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(path / ".lock").acquire(timeout=0)
-    except Timeout as error:
-        raise UserError(f"Another run is using {path}. Wait for it, or choose another --out.") from error
-    except OSError as error:
-        raise UserError(f"--out: {path} cannot be a folder to write in: {error.strerror}.") from error
-    with lock:
-        folder = RunFolder(path, identity)
-        if (path / STATE).exists():
-            state = _read(path / STATE)
-            earlier = {**_settings(Config()), **state["identity"]}  # a setting newer than the run has its default
-            if changed := [key for key in {**earlier, **identity} if earlier.get(key) != identity.get(key)]:
-                listed = "; ".join(
-                    f"{key} was {earlier.get(key)} and is now {identity.get(key)}" for key in changed[:6]
-                )
-                raise UserError(f"{path} holds a different run: {listed}. Choose another --out, or delete that folder.")
-            folder.run_id, folder.seconds = state["run_id"], state["seconds"]
-        elif taken := [name for name in (CONFIG, RESULT, MODEL, BURN_IN, CHECKPOINTS) if (path / name).exists()]:
+def claimed(path: Location, state: str, identity: dict[str, Any], writes: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """The folder, for this process alone. Yields its `state` file's content, or nothing if the folder is new."""
+    if isinstance(path, Path) and "runtime_resources" in path.parts:
+        raise UserError(
+            "--out is inside the job's working directory, which Ray deletes. Give an s3:// address or an absolute path."
+        )
+    with hold(path):
+        stored = read_stored(path / state) if (path / state).exists() else {}
+        if stored and (changed := list(differences(stored["identity"], identity).items())):
+            listed = "; ".join(f"{key} was {before} and is now {now}" for key, (before, now) in changed[:6])
+            raise UserError(f"{path} holds a different run: {listed}. Choose another --out, or delete that folder.")
+        if not stored and (taken := [name for name in writes if (path / name).exists()]):
             raise UserError(
-                f"{path} is not a run's folder, and its {taken[0]} would be overwritten. Choose another --out."
+                f"{path} holds something else, and its {taken[0]} would be overwritten. Choose another --out."
             )
-        for leftover in (*path.glob(".*.partial"), *path.glob(f"{CHECKPOINTS}/.*")):  # from a run that was killed
+        yield stored
+
+
+@contextmanager
+def claim(plan: Plan) -> Iterator[RunFolder]:
+    """The plan's folder. It is new, or holds this same experiment on the same data."""
+    path, identity = locate(plan.job.out), identity_of(plan)
+    writes = (CONFIG, RESULT, HISTORY, REPORT, MODEL, BURN_IN, TARGET_BN, FINAL, CHECKPOINTS)
+    with claimed(path, STATE, identity, writes) as state:
+        for leftover in (*path.glob(".*.partial"), *(path / CHECKPOINTS).glob(".*")):  # from a run that was killed
             leftover.unlink()
-        yield folder
+        earlier = state.get("run_id"), state.get("seconds", 0.0), read_history(path), state.get("untracked", False)
+        yield RunFolder(path, identity, *earlier)

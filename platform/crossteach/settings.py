@@ -17,13 +17,15 @@ from crossteach_trainers.detectors import DETECTORS
 from crossteach_trainers.errors import UserError, suggest
 from crossteach_trainers.methods import METHODS
 from crossteach_trainers.registry import check_name
+from crossteach_trainers.remote import Location, is_remote, locate
 
 from .importers.spec import ClassMap, DataSpec, class_map_setting
-from .machine import absolute
+from .machine import absolute, located
 from .reading import parse_yaml, read_yaml
 
 RECIPES = Path(__file__).parent / "recipes"
 DATASETS = ("source", "source_val", "target", "target_val")
+MLFLOW_SCHEMES = ("runs:/", "models:/")
 Settings = dict[str, Any]
 _MAP_KEY = re.compile(rf"((?:(?:{'|'.join(DATASETS)})\.)?classes|options)\.(.+)", re.S)  # such a key may hold dots
 
@@ -77,10 +79,12 @@ def anchored(settings: Settings, folder: Path | None = None) -> Settings:
     """With absolute paths. A relative one starts at `folder` or, if only that exists, the working directory."""
     settings = dict(settings)
     for key in (*(f"{name}.path" for name in DATASETS), "out", "model.weights"):
-        if isinstance(given := settings.get(key), str | Path) and given != "":
+        if is_remote(given := settings.get(key)):
+            settings[key] = str(locate(str(given)))
+        elif isinstance(given, str | Path) and given != "" and not str(given).startswith(MLFLOW_SCHEMES):
             near, here = absolute(given, folder), absolute(given)
             path = here if key != "out" and here.exists() and not near.exists() else near
-            is_model_name = key == "model.weights" and not path.is_file() and Path(given).name == given
+            is_model_name = key == "model.weights" and not path.exists() and Path(given).name == given
             settings[key] = str(given if is_model_name else path)
     return settings
 
@@ -109,7 +113,7 @@ def build(*layers: Settings) -> Experiment:
     nested: dict[str, Any] = {}
     for key, value in flat.items():
         in_map = _MAP_KEY.fullmatch(key)
-        *sections, name = [*in_map[1].split("."), in_map[2]] if in_map else _checked(key).split(".")
+        *sections, name = [*in_map[1].split("."), in_map[2]] if in_map else checked_key(key).split(".")
         place = nested
         for section in sections:
             place = place.setdefault(section, {})
@@ -126,7 +130,9 @@ def build(*layers: Settings) -> Experiment:
     return experiment
 
 
-def _checked(key: str) -> str:
+def checked_key(key: str) -> str:
+    if _MAP_KEY.fullmatch(key):
+        return key
     if key in _sections():
         raise UserError(f"{key} is a section, and takes `key: value` lines or dotted keys, not a value.")
     if key not in known_keys():
@@ -161,16 +167,16 @@ def _check(experiment: Experiment) -> None:
             check_exists(spec.path, f"--{name.replace('_', '-')}")
 
 
-def check_exists(path: str | Path, what: str) -> None:
-    path = Path(path)
-    if not path.is_absolute() or not path.exists():
-        siblings = [sibling.name for sibling in path.parent.iterdir()] if path.parent.is_dir() else []
+def check_exists(place: str | Location, what: str) -> None:
+    path = locate(place)
+    if (isinstance(path, Path) and not path.is_absolute()) or not path.exists():
+        siblings = [sibling.name for sibling in path.parent.glob("*")]
         raise UserError(f"{what}: {path} does not exist.{suggest(path.name, siblings)}")
 
 
 def data_spec(data: str | Path, **options: Any) -> DataSpec:
     """The dataset of a command that takes just one."""
-    path = absolute(data)
+    path = located(data)
     check_exists(path, "The dataset")
     try:
         return TypeAdapter(DataSpec).validate_python({**options, "path": str(path)})

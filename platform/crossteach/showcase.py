@@ -8,7 +8,7 @@ from crossteach_trainers.engine.job import BURN_IN, MODEL
 
 from .console import say
 from .datasets import open_data
-from .drawing import save_sheet, tile
+from .drawing import marks_of, save_sheet, tile
 from .experiment import train
 from .inference import Predictor
 from .machine import absolute
@@ -42,6 +42,6 @@ def demo(out: str | Path = "runs/demo") -> dict[str, Any]:
         model = Predictor(folder / file)
         for row, found in model.detect(map(images.__getitem__, range(PICTURED)), min_score=model.min_score):
             boxes = zip(*(part.tolist() for part in found), strict=True)
-            tiles.append(tile(row, [(box, i, f"{model.classes[i]} {score:.2f}") for box, i, score in boxes], title))
+            tiles.append(tile(row, marks_of(boxes, model.classes), title))
     save_sheet(picture := folder / "before-after.jpg", tiles, PICTURED)
     return {**result, "picture": str(picture)}

@@ -3,32 +3,50 @@
 from typing import Any
 
 from .console import duration, print_table, say, stdout
+from .reports import verdicts
+from .tables import Table, comparison_table, run_table, sweep_table
+
+
+def _show(table: Table, verdict: verdicts.Verdict, result: dict[str, Any], closing: str) -> None:
+    print_table(table.header, table.rows)
+    for line in dict.fromkeys((*table.notes, *result.get("warnings", ()), " ".join([verdict[0], *verdict[1]]))):
+        say(line, stdout)
+    say(f"Took {duration(result['seconds'])}. {closing}\nReport: {result['out']}/report.html", stdout)
 
 
 def show_run(result: dict[str, Any]) -> None:
-    splits = list(result["final"])
-    source_only = result["method"] == "source-only"
-    titles = {
-        "burn_in": "burn_in",
-        "target_bn": "target_bn",
-        "final": f"final ({result['method']})",
-    }
-    order = ("burn_in", "final", "target_bn") if source_only else titles  # each row builds on the one above
+    closing = f"The model is in the run's folder, and at runs:/{result['run_id']}/model"
+    _show(run_table(result), verdicts.of_run(result), result, closing)
+
+
+def show_sweep(result: dict[str, Any]) -> None:
+    closing = (
+        f"The best model is in the sweep's folder, and at runs:/{result['run_id']}/model. Its settings are best.yaml."
+    )
+    _show(sweep_table(result), (verdicts.of_sweep(result)[0], []), result, closing)
+
+
+def show_comparison(result: dict[str, Any]) -> None:
+    closing = "The table is also in table.md, table.csv and table.tex."
+    _show(comparison_table(result), verdicts.of_comparison(result), result, closing)
+
+
+def show_check(found: dict[str, Any]) -> None:
+    described = list(found["nodes"].values())
     print_table(
-        [
-            f"Teacher,\n{result['final']['source_val']['rule']} rule",
-            *(f"{split}\n{kind}" for split in splits for kind in ("AP50", "AP50:95")),
-        ],
-        [[titles[row], *(f"{result[row][s][kind]:.1f}" for s in splits for kind in ("ap50", "ap"))] for row in order],
+        ["", *found["nodes"]], [[key, *(str(node[key]) for node in described)] for key in next(iter(described), ())]
     )
-    if "target_val" not in splits:
-        say("There were no labelled target images (--target-val), so these scores say nothing of the target.", stdout)
-    for warning in result["warnings"]:
-        say(warning, stdout)
-    say(
-        f"Took {duration(result['seconds'])}. The model is in the run's folder, and at runs:/{result['run_id']}/model",
-        stdout,
-    )
+    if reduced := found["all_reduce"]:
+        say(
+            "All-reduce: {megabytes} MB over {processes} processes took {seconds:.3f} s with {backend}.".format(
+                **reduced
+            ),
+            stdout,
+        )
+    for name in ("storage", "tracking"):
+        if found[name]:
+            say(f"{name.capitalize()}: {found[name]}.", stdout)
+    say("\n".join(f"Problem: {problem}" for problem in found["problems"]) or "No problem found.", stdout)
 
 
 def show_scores(scores: dict[str, Any]) -> None:

@@ -1,80 +1,41 @@
-"""MLflow: the store, one run's record in it, and the UI."""
+"""One run's record in MLflow."""
 
-import logging
-import os
 import re
 import socket
-import subprocess
 import sys
 import tempfile
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from filelock import FileLock
+import psutil
 
 import crossteach_trainers
-from crossteach_trainers.engine.events import Event, Notice, Progress, Saved, Scored
-from crossteach_trainers.engine.job import MODEL
-from crossteach_trainers.errors import UserError
+from crossteach_trainers.engine.events import Delivered, Event, Notice, Progress, Scored
+from crossteach_trainers.files import on_disk
+from crossteach_trainers.remote import Location
 
 from .console import say
-from .machine import data_folder
+from .courier import Courier
 from .plugins import files_of
+from .store import mlflow_module, open_store
 
-EXPERIMENT = "crossteach"
 LIBRARIES = ("crossteach", "torch", "torchvision", "timm", "ultralytics", "ray", "mlflow", "pyarrow")
-MODEL_NEEDS = ("torch", "torchvision", "timm", "safetensors", "pyarrow", "pillow", "numpy")
-_QUIET = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "DO_NOT_TRACK": "true",
-    "MLFLOW_MODEL_CATALOG_URI": "",
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-}
+MODEL_NEEDS = ("torch", "torchvision", "timm", "safetensors", "pyarrow", "pillow", "numpy", "filelock")
+# How long to wait at the end for an MLflow that does not answer.
+PATIENCE_SECONDS = {"FINISHED": 60, "FAILED": 10, "KILLED": 10}
 
 
-def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{data_folder() / 'mlflow.db'}"
+class Parent(NamedTuple):
+    """A sweep's or a comparison's run."""
 
-
-@cache
-def _mlflow() -> Any:
-    for name, value in _QUIET.items():  # MLflow reads these as it is imported
-        os.environ.setdefault(name, value)
-    import mlflow
-
-    for name in ("mlflow", "alembic"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    return mlflow
-
-
-def open_store() -> tuple[Any, str]:
-    """A client, and the experiment's id."""
-    mlflow, uri, name = _mlflow(), tracking_uri(), os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
-    data_folder().mkdir(parents=True, exist_ok=True)
-    # Left to itself, a SQLite store puts artifacts in ./mlruns, wherever that is.
-    beside = (
-        (Path(uri.removeprefix("sqlite:///")).resolve().parent / "artifacts").as_uri()
-        if uri.startswith("sqlite:")
-        else None
-    )
-    try:
-        with FileLock(data_folder() / ".mlflow.lock"):  # processes race to create the database
-            client = mlflow.MlflowClient(uri)
-            found = client.get_experiment_by_name(name)
-            if found is not None and found.lifecycle_stage != "active":
-                client.restore_experiment(found.experiment_id)
-            return client, found.experiment_id if found else client.create_experiment(name, beside)
-    except mlflow.MlflowException as error:
-        hidden = re.sub(r"//[^/@\s]*@", "//", f"MLflow cannot use {uri}: {error.message[:300]}")
-        raise UserError(hidden) from error
+    run_id: str
+    tags: dict[str, str]  # for each of its children
 
 
 def metric_names(classes: Sequence[str]) -> list[str]:
@@ -83,27 +44,55 @@ def metric_names(classes: Sequence[str]) -> list[str]:
     return [f"{name}.{i}" if names.count(name) > 1 else name for i, name in enumerate(names)]
 
 
-class Tracker:
-    """One run in MLflow. Given the id of an earlier attempt, it goes on with that run."""
+def _process(pid: int | None = None) -> str:
+    process = psutil.Process(pid)
+    return f"{process.pid} {process.create_time() - psutil.boot_time():.0f}"
 
-    def __init__(self, name: str, classes: Sequence[str], run_id: str | None) -> None:
+
+def _machine() -> str:
+    """Where a process's id means the same: containers may share a host's name."""
+    namespace = Path("/proc/self/ns/pid")
+    return f"{socket.gethostname()} {namespace.stat().st_ino if namespace.exists() else ''}".strip()
+
+
+class Tracker:
+    """Given the id of an earlier attempt, it goes on with that run. Once it is made, no call waits for MLflow."""
+
+    def __init__(
+        self, name: str, run_id: str | None, classes: Sequence[str] = (), parent: Parent | None = None
+    ) -> None:
         self.client, experiment = open_store()
+        self.parent, self.caught_up = parent, False
         self.class_keys = dict(zip(classes, metric_names(classes), strict=True))
-        self._logged: dict[str, int] = {}  # each metric's last step, so that a resumed run repeats none
-        if (run := self._earlier(run_id)) is None:
-            self.run_id: str = self.client.create_run(experiment, run_name=name).info.run_id
-            self._params: dict[str, str] = {}
-        else:
-            self.run_id, self._params = run.info.run_id, run.data.params
-            self._logged = {metric.key: metric.step for metric in run.data.to_proto().metrics}
-            self.client.update_run(self.run_id, status="RUNNING")
+        self._end_abandoned_runs(experiment)
+        tags = {"mlflow.parentRunId": parent.run_id, **parent.tags} if parent else {}
+        run = self._earlier(run_id) or self.client.create_run(experiment, run_name=name, tags=tags)
+        self.run_id: str = run.info.run_id
+        self._params: dict[str, str] = run.data.params
+        # Each metric's last step, so that a resumed run repeats none.
+        self._logged: dict[str, int] = {metric.key: metric.step for metric in run.data.to_proto().metrics}
+        self._checkpoint: Location | None = None  # the newest that is not sent yet
+        self._courier = Courier()
+        self.describe({}, {"host": _machine(), "process": _process()})
+        self._courier.send(partial(self.client.update_run, self.run_id, status="RUNNING"))
 
     def _earlier(self, run_id: str | None) -> Any:
         try:
             run = self.client.get_run(run_id) if run_id else None
-        except _mlflow().MlflowException:  # it is in another store
-            return None
+        except mlflow_module().MlflowException as error:
+            if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+                raise
+            return None  # it is in another store
         return run if run is not None and run.info.lifecycle_stage == "active" else None
+
+    def _end_abandoned_runs(self, experiment: str) -> None:
+        """A process that is killed outright cannot say so, and so the next on its machine does."""
+        for run in self.client.search_runs([experiment], "attributes.status = 'RUNNING'"):
+            if run.data.tags.get("host") == _machine() and (owner := run.data.tags.get("process")):
+                with suppress(psutil.NoSuchProcess):
+                    if _process(int(owner.split()[0])) == owner:
+                        continue
+                self.client.set_terminated(run.info.run_id, "KILLED")
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -111,24 +100,27 @@ class Tracker:
         try:
             yield
             status = "FINISHED"
-        except (KeyboardInterrupt, SystemExit):
+        except (KeyboardInterrupt, SystemExit, GeneratorExit):
             status = "KILLED"
             raise
         finally:
-            self.client.set_terminated(self.run_id, status)
+            self._courier.send(partial(self.client.set_terminated, self.run_id, status))
+            self.caught_up = self._courier.finish(PATIENCE_SECONDS[status])
+            if not self.caught_up:
+                say("MLflow lacks some of this run. All is in the run's folder, and the same command again sends it.")
+
+    def mark_child(self, run_id: str, status: str, state: str) -> None:
+        self._courier.send(partial(self.client.set_tag, run_id, "state", state))
+        self._courier.send(partial(self.client.update_run, run_id, status))
 
     def describe(self, params: dict[str, Any], tags: dict[str, Any]) -> None:
-        entities = _mlflow().entities
-        tags = {
-            **tags,
-            **{f"version.{name}": version(name) for name in LIBRARIES},
-            "version.python": sys.version.split()[0],
-        }
-        self.client.log_batch(
-            self.run_id,
-            params=[entities.Param(key, str(value)[:6000]) for key, value in params.items() if key not in self._params],
-            tags=[entities.RunTag(key, str(value)[:6000]) for key, value in tags.items()],
-        )
+        entities = mlflow_module().entities
+        if params:
+            versions = {f"version.{name}": version(name) for name in LIBRARIES}
+            tags = {**tags, **versions, "version.python": sys.version.split()[0]}
+        new = [entities.Param(key, str(value)[:6000]) for key, value in params.items() if key not in self._params]
+        marks = [entities.RunTag(key, str(value)[:6000]) for key, value in tags.items()]
+        self._courier.send(partial(self.client.log_batch, self.run_id, params=new, tags=marks))
 
     def log(self, event: Event) -> None:
         if isinstance(event, Progress):
@@ -137,19 +129,19 @@ class Tracker:
                 for name, values in event.class_metrics.items()
                 for key, value in zip(self.class_keys.values(), values, strict=True)
             }
-            self._metrics(event.metrics | by_class, event.step)
+            self.log_metrics(event.metrics | by_class, event.step)
         elif isinstance(event, Scored):
             # The teacher's scores make one curve from burn-in to the end, and each row also stands alone.
             for row in {event.row} if event.row == "target_bn" else {event.row, "teacher"}:
-                self._metrics(self._flat_scores(row, event), event.step)
-        elif isinstance(event, Notice):
-            for key, value in event.chosen.items():
-                self.client.set_tag(self.run_id, f"chosen.{key}", value)
-        elif isinstance(event, Saved):
-            self._log_checkpoint(Path(event.path))
+                self.log_metrics(self._flat_scores(row, event), event.step)
+        elif isinstance(event, Delivered):
+            self.log_metrics(self._flat_scores("delivered", event), event.step)
+            self.describe({}, {"delivered": event.reason})
+        elif isinstance(event, Notice) and event.chosen:
+            self.describe({}, {f"chosen.{key}": value for key, value in event.chosen.items()})
 
-    def _flat_scores(self, row: str, event: Scored) -> dict[str, float]:
-        flat: dict[str, float] = {}
+    def _flat_scores(self, row: str, event: Scored | Delivered) -> dict[str, float]:
+        flat = {} if event.estimate is None else {f"{row}/label_free": event.estimate}
         for split, scores in event.scores.items():
             flat |= {f"{row}/{split}/{kind}": scores[kind] for kind in ("ap50", "ap")}
             flat |= {
@@ -157,82 +149,66 @@ class Tracker:
             }
         return flat
 
-    def _metrics(self, values: dict[str, float], step: int) -> None:
+    def log_metrics(self, values: dict[str, float], step: int) -> None:
         new = {key: value for key, value in values.items() if step > self._logged.get(key, -1)}
         self._logged |= dict.fromkeys(new, step)
-        now, metric = int(time.time() * 1000), _mlflow().entities.Metric
-        self.client.log_batch(self.run_id, [metric(key, value, now, step) for key, value in new.items()])
+        now, metric = int(time.time() * 1000), mlflow_module().entities.Metric
+        if new:
+            metrics = [metric(key, value, now, step) for key, value in new.items()]
+            self._courier.send(partial(self.client.log_batch, self.run_id, metrics))
 
-    def _log_checkpoint(self, path: Path) -> None:
+    def log_checkpoint(self, path: Location) -> None:
         """Under one name, so that the store holds one checkpoint a run."""
-        with tempfile.TemporaryDirectory() as folder:
-            link = Path(folder, "latest.safetensors")
-            link.symlink_to(path)
-            try:
-                self.client.log_artifact(self.run_id, str(link), "checkpoints")
-            except FileNotFoundError:
-                return  # a newer one has replaced it, and its event is on the way
 
-    def log_file(self, path: Path) -> None:
-        self.client.log_artifact(self.run_id, str(path))
+        def upload() -> None:
+            if path == self._checkpoint:  # or a newer one is on the way
+                with suppress(FileNotFoundError), on_disk(path) as file, tempfile.TemporaryDirectory() as folder:
+                    (link := Path(folder, "latest.safetensors")).symlink_to(file)
+                    self.client.log_artifact(self.run_id, str(link), "checkpoints")
 
-    def log_model(self, file: Path, detector: str) -> None:
+        self._checkpoint = path
+        self._courier.send(upload)
+
+    def log_file(self, path: Location) -> None:
+        def upload() -> None:
+            with on_disk(path) as file:
+                self.client.log_artifact(self.run_id, str(file))
+
+        self._courier.send(upload)
+
+    def log_model(self, path: Location, detector: str) -> None:
         """As a pyfunc model that carries its own code, at runs:/<id>/model."""
-        mlflow = _mlflow()
-        schema = mlflow.types.schema
-        parts = {
-            "boxes": schema.Array(schema.Array("double")),
-            "labels": schema.Array("string"),
-            "scores": schema.Array("double"),
-        }
-        signature = mlflow.models.ModelSignature(
-            schema.Schema([schema.ColSpec("binary", "image")]),
-            schema.Schema([schema.ColSpec(kind, name) for name, kind in parts.items()]),
+        folder = tempfile.TemporaryDirectory()  # it goes when the upload below is done with
+        with on_disk(path) as file:
+            _save_pyfunc(Path(folder.name, "model"), file, detector)
+
+        def upload() -> None:
+            self.client.log_artifacts(self.run_id, f"{folder.name}/model", "model")
+            folder.cleanup()
+
+        self._courier.send(upload)
+
+
+def _save_pyfunc(folder: Path, file: Path, detector: str) -> None:
+    mlflow = mlflow_module()
+    schema = mlflow.types.schema
+    parts = {
+        "boxes": schema.Array(schema.Array("double")),
+        "labels": schema.Array("string"),
+        "scores": schema.Array("double"),
+    }
+    signature = mlflow.models.ModelSignature(
+        schema.Schema([schema.ColSpec("binary", "image")]),
+        schema.Schema([schema.ColSpec(kind, name) for name, kind in parts.items()]),
+        schema.ParamSchema([schema.ParamSpec("min_score", "double", -1.0)]),  # below 0: the model's own
+    )
+    needs = (*MODEL_NEEDS, *(["ultralytics"] if detector.startswith("yolo") else []))
+    with warnings.catch_warnings(record=True):  # advice on signatures
+        mlflow.pyfunc.save_model(
+            str(folder),
+            python_model=str(Path(__file__).with_name("mlflow_model.py")),
+            artifacts={"model": str(file)},
+            code_paths=[*crossteach_trainers.__path__, *files_of(detector)],
+            signature=signature,
+            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in needs],
         )
-        needs = (*MODEL_NEEDS, *(["ultralytics"] if detector.startswith("yolo") else []))
-        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(record=True):  # advice on signatures
-            mlflow.pyfunc.save_model(
-                f"{folder}/model",
-                python_model=str(Path(__file__).with_name("mlflow_model.py")),
-                artifacts={"model": str(file)},
-                code_paths=[*crossteach_trainers.__path__, *files_of(detector)],
-                signature=signature,
-                pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in needs],
-            )
-            self.client.log_artifacts(self.run_id, f"{folder}/model", "model")
-
-
-def download_model(uri: str, folder: Path) -> Path:
-    """The weights behind a `runs:/` or `models:/` URI. The model's code is not run."""
-    mlflow = _mlflow()
-    open_store()
-    mlflow.set_tracking_uri(tracking_uri())
-    try:
-        found = Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(folder)))
-    except (mlflow.MlflowException, OSError) as error:
-        raise UserError(f"MLflow has no model at {uri}: {str(error)[:300]}") from error
-    if (file := found if found.is_file() else next(found.rglob(MODEL), None)) is None:
-        raise UserError(f"{uri} is not a crossteach model.")
-    return file
-
-
-def ui(port: int = 5000) -> None:
-    """Serve MLflow's UI on loopback until interrupted."""
-    if (uri := tracking_uri()).startswith(("http:", "https:")):
-        say(f"Runs are tracked on a server that has its own UI: {re.sub('//[^/@]*@', '//', uri)}")
-        return
-    try:
-        socket.create_server(("127.0.0.1", port)).close()
-    except (OSError, OverflowError) as error:
-        raise UserError(f"Port {port} cannot be used ({error}). Choose another with --port.") from error
-    _, experiment = open_store()
-    say(f"MLflow's UI is starting at http://127.0.0.1:{port}/#/experiments/{experiment}/runs (Ctrl-C stops it).")
-    options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
-    command = [sys.executable, "-m", "mlflow", "server", *options]
-    # The address goes through the environment, since it may hold a password.
-    with subprocess.Popen(command, cwd=data_folder(), env={**os.environ, "MLFLOW_BACKEND_STORE_URI": uri}) as server:
-        try:
-            if server.wait():
-                raise UserError(f"MLflow's server ended with status {server.returncode}.")
-        finally:
-            server.terminate()

@@ -1,54 +1,96 @@
-"""What runs on Ray Train's workers."""
+"""What runs on Ray Train's workers, and their line to the driver."""
 
-import uuid
-from dataclasses import dataclass
+import asyncio
+import errno
+import threading
+from contextlib import suppress
 from typing import Any
 
-import ray
-from ray.train.torch import TorchConfig
-from ray.train.torch.config import _setup_torch_process_group, _TorchBackend
+from crossteach_trainers.engine.job import Job
+from crossteach_trainers.errors import Stopped, TrainingError, UserError
 
-from crossteach_trainers.errors import TrainingError, UserError
+from .nodes import LESS_MEMORY, adopt, meeting_place
 
 
-def train_on_worker(arguments: dict[str, Any]) -> None:
-    import torch
+class Channel:
+    """A Ray actor beside the driver: events go one way, and a request to stop the other."""
+
+    def __init__(self) -> None:
+        self._messages: list[Any] = []
+        self._arrived, self._stopping = asyncio.Event(), asyncio.Event()
+
+    async def put(self, message: Any) -> None:
+        self._messages.append(message)
+        self._arrived.set()
+
+    async def take(self, seconds: float) -> list[Any]:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._arrived.wait(), seconds)
+        self._arrived.clear()
+        taken, self._messages = self._messages, []
+        return taken
+
+    async def stop(self) -> None:
+        self._stopping.set()
+
+    async def stopping(self, wait: bool) -> bool:
+        return await self._stopping.wait() if wait else self._stopping.is_set()
+
+
+def train_on_worker(job: Job, channel: Any, access: dict[str, str]) -> None:
+    import ray
 
     from crossteach_trainers.engine import collectives
+
+    _join(job.config.run.device == "cuda")
+    if any(collectives.gather(ray.get(channel.stopping.remote(wait=False)))):
+        return
     from crossteach_trainers.engine.run import Run
 
-    job, events = arguments["job"], arguments["events"]
+    adopt(access)
+    stopping = threading.Event()
+    channel.stopping.remote(wait=True).future().add_done_callback(
+        lambda _: stopping.set()
+    )  # also if the driver is gone
     try:
-        for event in Run(job).events():
+        for event in Run(job, stopping.is_set).events():
             if collectives.rank() == 0:
-                events.put(event)
-    # These would come again on a restart, so they go to the driver, which ends the run.
-    except (UserError, TrainingError) as error:
-        events.put(error)
-    except torch.OutOfMemoryError:
-        events.put(TrainingError("The GPU ran out of memory. Lower data.batch or data.size, or add workers."))
-    except OSError as error:
-        events.put(TrainingError(f"A worker could not read or write its files: {error}."))
+                ray.get(channel.put.remote(event))
+    except Exception as error:
+        if (lasting := _lasting(error, job)) is None:
+            raise
+        if not isinstance(lasting, Stopped) or collectives.rank() == 0:  # it alone writes the checkpoint
+            ray.get(channel.put.remote(lasting))
+        if not isinstance(lasting, Stopped) and collectives.workers() > 1:
+            raise  # the others would wait for this one. Ray Train ends them, and their successors return at once.
 
 
-class _FileStoreBackend(_TorchBackend):  # type: ignore[misc]
-    def on_start(self, worker_group: Any, backend_config: "OneNodeConfig") -> None:
-        size, store = len(worker_group), f"file://{backend_config.folder}/store-{uuid.uuid4().hex}"
-        joining = [
-            worker_group.execute_single_async(
-                rank, _setup_torch_process_group, backend_config.backend, rank, size, store
-            )
-            for rank in range(size)
-        ]
-        ray.get(joining)
+def _join(on_gpu: bool) -> None:
+    import ray.train.collective
+    import torch
+
+    rank, size = (context := ray.train.get_context()).get_world_rank(), context.get_world_size()
+    if on_gpu:
+        from ray.train.torch import get_device
+
+        torch.cuda.set_device(get_device())
+    if size > 1:
+        place = ray.train.collective.broadcast_from_rank_zero(meeting_place() if rank == 0 else None)
+        torch.distributed.init_process_group("nccl" if on_gpu else "gloo", place, world_size=size, rank=rank)
 
 
-@dataclass
-class OneNodeConfig(TorchConfig):  # type: ignore[misc]
-    """Workers meet through a file in `folder`. torch's TCP store would listen on every interface."""
+def _lasting(error: Exception, job: Job) -> Exception | None:
+    """What to tell the driver, if a restart would end the same way."""
+    import torch
 
-    folder: str = ""
-
-    @property
-    def backend_cls(self) -> type[_FileStoreBackend]:
-        return _FileStoreBackend
+    if isinstance(error, UserError | TrainingError | Stopped):
+        return error
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
+        return TrainingError(
+            f"A worker's {'GPU' if job.config.run.device == 'cuda' else 'machine'} ran out of memory. {LESS_MEMORY}"
+        )
+    if isinstance(error, OSError):
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        trouble = "A disk is full" if full else "A worker could not read or write its files"
+        return TrainingError(f"{trouble}: {error}. Once that is mended, the same command resumes the run.")
+    return None

@@ -26,7 +26,7 @@ def scenes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scenes")
     for seed, (name, count) in enumerate({"source": 60, "val": 12, "hazy": 12}.items()):
         file = write_scenes(folder, name, count, 80, name == "hazy", seed)
-        file.write_text(file.read_text().replace('"disc"', '"[b]disc@1/..[/b]"'))  # not a valid key, and not markup
+        file.write_text(file.read_text().replace('"disc"', r'"[b]disc@1/..<b>&\""'))  # not a valid key, and not markup
     return folder
 
 
@@ -37,6 +37,6 @@ def given(scenes):
 
 @pytest.fixture(scope="session")
 def store(home):
-    from crossteach.tracking import open_store
+    from crossteach.store import open_store
 
     return open_store()[0]

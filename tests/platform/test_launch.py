@@ -11,7 +11,7 @@ import pytest
 
 import crossteach
 import tiny
-from commands import CROSSTEACH, ROOT, TINY, run
+from commands import CROSSTEACH, ROOT, TINY, assert_gone, run
 from crossteach import cluster
 from crossteach.settings import from_words
 from crossteach_trainers.detectors.store import load_model
@@ -56,7 +56,7 @@ def test_a_run_that_is_interrupted_and_loses_a_worker_ends_as_an_undisturbed_one
     first.send_signal(signal.SIGINT)
     assert "Traceback" not in first.communicate(timeout=120)[1]
     assert first.returncode == 130
-    assert [process for process in psutil.wait_procs(family, 30)[1] if process.status() != psutil.STATUS_ZOMBIE] == []
+    assert_gone(family)
     run_id = stored(out)["run_id"]
     assert store.get_run(run_id).info.status == "KILLED"
 

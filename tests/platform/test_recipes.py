@@ -8,7 +8,7 @@ import crossteach
 from commands import ROOT, run
 from crossteach.cookbook import find_recipe
 from crossteach.datasets import job_data, make_job
-from crossteach.experiment import resolve
+from crossteach.planning import resolve
 from crossteach.settings import anchored, flatten, from_file
 from crossteach_trainers.engine.events import Progress, Scored
 from crossteach_trainers.engine.run import Run

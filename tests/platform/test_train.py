@@ -2,13 +2,13 @@
 
 import json
 import re
-import shutil
 import socket
 import subprocess
 import sys
 import time
 import urllib.request
 from contextlib import suppress
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -16,11 +16,9 @@ import pytest
 from PIL import Image
 
 import crossteach
-from commands import CROSSTEACH, TINY, run
+from browser import read_report
+from commands import CROSSTEACH, TINY, run, watched
 from user_files import text
-
-LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-STRACE = ["strace", "-f", "--seccomp-bpf", "-e", "trace=bind,connect,sendto,sendmsg,sendmmsg", "-e", "signal=none"]
 
 
 @pytest.fixture(scope="module")
@@ -39,18 +37,20 @@ def trained(scenes, given, tmp_path_factory):
         ),
         *("--method", "vt", "--workers", "2", *TINY, "burn_in.steps=150", "burn_in.lr=5e-3", "run.log_every=10"),
     ]
-    trace = tmp_path_factory.mktemp("trace") / "calls"
-    watched = [*STRACE, "-o", trace] if shutil.which("strace") else []
-    done = run(*words, program=[*watched, CROSSTEACH], cwd=cwd)
+    with watched(tmp_path_factory.mktemp("trace")) as program:
+        done = run(*words, program=program, cwd=cwd)
     out = cwd / "runs" / "a"
     return SimpleNamespace(
-        words=words, cwd=cwd, out=out, done=done, trace=trace, result=json.loads((out / "result.json").read_text())
+        words=words, cwd=cwd, out=out, done=done, result=json.loads((out / "result.json").read_text())
     )
 
 
 def test_the_folder_and_the_terminal(trained):
     names = {path.name for path in trained.out.iterdir() if path.name[0] != "."}
-    assert names == {
+    assert names - {"final.safetensors"} == {
+        "history.json",
+        "report.html",
+        "target_bn.safetensors",
         "config.yaml",
         "run.json",
         "result.json",
@@ -61,19 +61,22 @@ def test_the_folder_and_the_terminal(trained):
     assert [path.name for path in trained.cwd.iterdir()] == ["runs"]
     assert (trained.result["method"], trained.result["detector"], trained.result["weights"]) == ("vt", "fcos", "random")
     assert trained.result["burn_in"]["source_val"]["ap50"] > 20
-    for row in ("burn_in", "target_bn", "final"):
+    for row in ("burn_in", "target_bn", "final", "delivered"):
         assert re.search(rf"{row} .* {trained.result[row]['target_val']['ap50']:.1f} ", trained.done.stdout)
     assert trained.result["chosen"]["adapt.batch_norm"] in ("target", "mixed")
     assert len(trained.done.stderr.splitlines()) < 15
     assert "CPU defaults" in trained.done.stderr
 
 
-def test_a_local_run_listens_on_loopback_and_contacts_nothing(trained):
-    if not trained.trace.exists():
-        pytest.skip("needs strace")
-    addresses = re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]*)"', trained.trace.read_text())
-    assert addresses
-    assert set(addresses) <= LOOPBACK
+def test_the_report_in_a_browser(trained):
+    page = read_report(trained.out / "report.html")
+    before, after = (trained.result[row]["target_val"]["ap50"] for row in ("burn_in", "delivered"))
+    assert f"AP50 went from {before:.1f} to {after:.1f}" in page
+    for part in ('[b]disc@1/..<b>&"', "found before (left)", "Thresholds", "Score against IoU", "config.yaml --out"):
+        assert part in page
+    written = (trained.out / "report.html").read_text()
+    (trained.out / "report.html").unlink()
+    assert len(Path(run("report", trained.out).stdout.strip()).read_text()) == len(written)
 
 
 def test_mlflow_has_the_whole_run(trained, store):
@@ -91,7 +94,7 @@ def test_mlflow_has_the_whole_run(trained, store):
         "pseudo_labels/triangle",
         "images_per_second",
     }
-    assert expected | {"threshold/_b_disc_1_____b_"} <= set(record.data.metrics)
+    assert expected | {"threshold/_b_disc_1____b___"} <= set(record.data.metrics)
     assert record.data.metrics["final/target_val/ap50"] == trained.result["final"]["target_val"]["ap50"]
     assert [file.path for file in store.list_artifacts(record.info.run_id, "checkpoints")] == [
         "checkpoints/latest.safetensors"
@@ -113,9 +116,9 @@ def test_evaluate_repeats_the_runs_score_in_any_category_order(trained, scenes, 
         box["category_id"] = 9 - box["category_id"]
     (tmp_path / "hazy").symlink_to(scenes / "hazy")
     scores = json.loads(run("evaluate", trained.out, text(tmp_path / "reordered.json", content), "--json").stdout)
-    assert scores == {**trained.result["final"]["target_val"], "images": 12}
+    assert scores == {**trained.result["delivered"]["target_val"], "images": 12}
     table = run("evaluate", trained.out / "burn_in.safetensors", scenes / "val.json", "--rule", "voc07").stdout
-    assert "[b]disc@1/..[/b]" in table
+    assert '[b]disc@1/..<b>&"' in table
     assert "voc07" in table
 
 

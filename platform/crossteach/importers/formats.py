@@ -10,7 +10,7 @@ from crossteach_trainers.errors import UserError, suggest
 from . import bdd100k, cityscapes, coco, images, kitti, voc, yolo
 from .records import Listing, Splits
 from .spec import DataSpec
-from .tree import IMAGE_SUFFIXES, Tree, split_in
+from .tree import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Tree, split_in
 
 # Each has `splits(path, spec, tree)`, and those with labels have `recognises(folder, tree)`.
 LABELLED: dict[str, ModuleType] = {
@@ -40,9 +40,11 @@ def recognise(path: Path, tree: Tree) -> str:
         return "bdd100k" if bdd100k.is_label_file(path) else "coco"
     if suffix in (".yaml", ".yml"):
         return "yolo"
-    if suffix in IMAGE_SUFFIXES:
+    if suffix in IMAGE_SUFFIXES + VIDEO_SUFFIXES:
         return "images"
-    raise UserError(f"{path} is not a dataset. Give a dataset's folder, a COCO or BDD100K .json, or a YOLO .yaml.")
+    raise UserError(
+        f"{path} is not a dataset. Give a dataset's folder, a COCO or BDD100K .json, a YOLO .yaml, or a video."
+    )
 
 
 def choose_splits(available: Collection[str], spec: DataSpec, role: Role) -> list[str]:

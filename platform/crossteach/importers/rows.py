@@ -1,10 +1,12 @@
 """Records into rows: each image read and decoded once, in parallel, and its boxes checked against it."""
 
 import hashlib
+import io
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import groupby
 
 import numpy as np
 from PIL import ExifTags
@@ -19,12 +21,21 @@ from ..reading import MB
 from .pictures import BrokenImage, check_decodes, checked_image, shrunk
 from .records import Box, Record, check_count, tidy
 from .spec import DataSpec
-from .tree import Tree
+from .tree import VIDEO_SUFFIXES, Tree
+from .videos import frames
 
 CHUNK_FILES, CHUNK_BYTES = 64, 4 * MB
 BROKEN_NAMED = 20
 # By EXIF orientation: whether x and y swap, then whether each is mirrored.
 _ORIENTATIONS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1), 8: (1, 0, 1)}
+
+
+def is_video(record: Record) -> bool:
+    return record.path.lower().endswith(VIDEO_SUFFIXES)
+
+
+def _text(name: str) -> str:
+    return name.encode(errors="replace").decode()  # a file's name need not be valid Unicode
 
 
 @dataclass
@@ -33,11 +44,31 @@ class RowReader:
     tree: Tree
     labels: dict[str, int] = field(default_factory=dict)  # by class name as written: its label, ANY_CLASS or DROPPED
     max_size: int | None = None
+    stored: bool = True  # whether the rows are kept. If not, video frames are not compressed.
     notes: Counter[str] = field(default_factory=Counter)
     broken: list[str] = field(default_factory=list)
 
     def rows(self, records: list[Record], advance: Callable[[int], None]) -> Iterator[Row]:
         """In order. After a broken image that is not to be skipped, the rest are only checked."""
+        for videos, group in groupby(records, is_video):
+            yield from (self._frames if videos else self._pictures)(list(group), advance)
+
+    def _frames(self, records: list[Record], advance: Callable[[int], None]) -> Iterator[Row]:
+        for record in records:
+            self.tree.watch(record.path)
+            try:
+                for number, picture in frames(record.path, self.spec.fps):
+                    size, encoded = picture.size, io.BytesIO()
+                    picture.thumbnail((self.max_size or max(size),) * 2)
+                    picture.save(encoded, "JPEG" if self.stored else "PPM", quality=95)
+                    image, name = encoded.getvalue(), f"{_text(record.name)}/frame_{number:06}.jpg"
+                    self.notes["frames taken from video"] += 1
+                    yield Row(name, image, hashlib.sha256(image).digest()[:16] if self.stored else b"", *size)
+            except BrokenImage as error:
+                self.broken.append(str(error))
+            advance(1)
+
+    def _pictures(self, records: list[Record], advance: Callable[[int], None]) -> Iterator[Row]:
         threads = min(cores(), 16)
         with ThreadPoolExecutor(threads) as pool:
             pending: deque[Future[tuple[list[Row], list[str], Counter[str]]]] = deque()
@@ -102,7 +133,7 @@ class RowReader:
         ]
         notes["boxes dropped: by the class map"] += len(boxes) - len(kept)
         table = np.array(kept, np.float32).reshape(-1, 6)
-        name = record.name.encode(errors="replace").decode()  # a file's name need not be valid Unicode
+        name = _text(record.name)
         return Row(name, encoded, digest, *size, table[:, :4].copy(), table[:, 4].astype(np.int64), table[:, 5] > 0)
 
     def _in_pixels(

@@ -24,4 +24,7 @@ class DataSpec:
     box_frame: Literal["stated", "actual"] | None = setting(
         None, "Where labels state another size than the image has: which of the two the boxes were drawn on."
     )
+    fps: float | None = setting(
+        None, "Frames taken from each second of video. Unset: 5, and up to 1,000 a video.", gt=0
+    )
     skip_broken: bool = setting(False, "Leave out images that are missing or cannot be decoded.")

@@ -15,6 +15,8 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"),
     *(".ppm", ".pgm", ".pnm", ".avif", ".heic", ".heif"),  # the last two, to be refused by name and not passed over
 )
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".wmv", ".flv")
+PREDICTED = ".crossteach-predict"  # marks a folder that `predict` wrote
 CONTACT_SHEET = "contact-sheet.jpg"
 _CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", CONTACT_SHEET)
 _SPLIT_WORDS = {
@@ -87,7 +89,8 @@ class Tree:
         return [folder / name for name in self.names(folder, suffixes)]
 
     def folders(self, folder: Path) -> list[Path]:
-        return [folder / name for name in self._list(folder)[1]]
+        """But for `predict`'s own output, which counts only when it is named."""
+        return [folder / name for name in self._list(folder)[1] if not os.path.exists(folder / name / PREDICTED)]  # noqa: PTH110
 
     def child(self, folder: Path, *names: str) -> Path | None:
         """The first of these subfolders that exists, in any case."""

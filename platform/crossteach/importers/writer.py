@@ -13,6 +13,7 @@ from filelock import FileLock
 from crossteach_trainers.data.shards import ANY_CLASS, MANIFEST, Manifest, Row, Split, write_split
 from crossteach_trainers.errors import UserError
 from crossteach_trainers.files import fingerprint, write_json
+from crossteach_trainers.remote import Location
 
 from ..console import progress_bar
 from .classes import check_map, class_labels
@@ -41,7 +42,7 @@ class Import:
         return fingerprint(REVISION, asdict(self))
 
 
-def holds_shards(folder: Path) -> bool:
+def holds_shards(folder: Location) -> bool:
     return (folder / MANIFEST).is_file() and b'"crossteach_shards"' in (folder / MANIFEST).read_bytes()[:100]
 
 

@@ -1,4 +1,5 @@
 # What every paper recipe shares: none of the defaults that crossteach adds to the papers.
+deliver: final
 data: {zoom: [1, 1]}
 strong: {blur_sigma: 2.0, erase_area: 0.2}
 adapt: {batch_norm: separate, ema: 0.9996, warmup: 0, ramp: 0}

@@ -1,0 +1,1 @@
+"""`export`: a model in the forms that other tools load."""

@@ -1,0 +1,135 @@
+"""From what the user said to a job that is ready to run. Every mistake is found here, before Ray starts."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypedDict
+
+from crossteach_trainers.data.dataset import Dataset
+from crossteach_trainers.engine.job import Job
+from crossteach_trainers.errors import UserError
+
+from . import cluster
+from .console import say
+from .cookbook import find_recipe
+from .datasets import concerns, job_data, make_job
+from .machine import absolute
+from .plugins import check_pair
+from .settings import RECIPES, Experiment, Settings, anchored, build, check_exists, flatten, from_file
+from .shared_storage import shared
+from .weights import OwnModel, own_model
+
+Data = str | Path | Mapping[str, Any] | None
+TARGET_EPOCHS = 12
+_KEYS = {"weights": "model.weights", "workers": "run.workers"}
+
+
+class Options(TypedDict, total=False):
+    """What `train`, `sweep` and `compare` take. Each replaces the experiment file's value."""
+
+    recipe: str | None  # the name of a paper's experiment
+    source: Data
+    target: Data
+    out: str | Path | None
+    source_val: Data
+    target_val: Data
+    method: str | None
+    detector: str | None
+    weights: str | Path | None
+    workers: int | None
+    seed: int | None
+    settings: Mapping[str, Any] | None  # with keys such as `adapt.steps`. They replace all the others.
+
+
+@dataclass(frozen=True)
+class Plan:
+    experiment: Experiment
+    job: Job
+    data: dict[str, Dataset]
+    weights: str | None  # the name and hash of the user's own model
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        return {name: part.hash for name, part in self.data.items()}
+
+    def introduction(self) -> str:
+        config, recipe = self.job.config, self.experiment.recipe
+        hardware = "GPU" if config.run.device == "cuda" else "CPU"
+        basis = f"the recipe {recipe} on a {hardware}" if recipe else f"the {hardware} defaults"
+        images = ", ".join(f"{name} {len(part):,}" for name, part in self.data.items())
+        return (
+            f"{config.method} on {config.detector}, with {basis}: {config.burn_in.steps:,} burn-in and "
+            f"{config.adapt.steps:,} adaptation steps at {config.data.size} pixels.\n{len(self.job.classes)} classes. "
+            f"Images: {images}{' (source_val is held out of the source)' * (self.job.source.part == 'rest')}."
+        )
+
+    def warnings(self) -> list[str]:
+        counts, recipe = {name: len(part) for name, part in self.data.items()}, self.experiment.recipe
+        return concerns(self.data, self.job.config.data) + (
+            find_recipe(recipe).unlike_the_paper(counts) if recipe else []
+        )
+
+
+def layers_of(experiment: str | Path | None, options: Options) -> list[Settings]:
+    """The file, the options and the settings, with every path resolved here, where they were typed."""
+    if unknown := options.keys() - Options.__annotations__:
+        raise TypeError(f"Unexpected argument {min(unknown)!r}. Other settings go in `settings`.")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # for the download of a backbone
+    given = {_KEYS.get(key, key): value for key, value in options.items() if value is not None and key != "settings"}
+    if experiment is not None:
+        check_exists(absolute(experiment), "The experiment file")
+    layers = [from_file(absolute(experiment))] if experiment is not None else []
+    return [*layers, anchored(flatten(given)), anchored(flatten(options.get("settings") or {}))]
+
+
+def make_plan(*layers: Settings) -> Plan:
+    given = {key: value for layer in layers for key, value in layer.items()}
+    own = own_model(given.get("model.weights"))
+    experiment = resolve(*layers, own=own)
+    job = make_job(experiment)
+    if own is not None and not experiment.recipe:
+        if new := [name for name in job.classes if not own.knows(name)]:
+            say(f"{own.origin} lacks {', '.join(map(repr, new[:20]))}, so it first trains on the source.")
+            experiment = resolve(*layers, own=own.as_backbone())
+            job = make_job(experiment)
+        elif "burn_in.steps" not in given:
+            say(f"{own.origin} knows the source's classes, so there is no burn-in.")
+            experiment = replace(experiment, burn_in=replace(experiment.burn_in, steps=0))
+    if not experiment.recipe and "adapt.steps" not in given:
+        experiment = _fit_steps(experiment, len(Dataset(job.target)))
+    job = replace(job, config=experiment.config)
+    check_pair(job.config)
+    return Plan(experiment, shared(job), job_data(job), own.origin if own else None)
+
+
+def resolve(*layers: Settings, own: OwnModel | None = None) -> Experiment:
+    """The user's settings over a recipe's, or else over the defaults for their model and the hardware."""
+    recipe = next((layer["recipe"] for layer in reversed(layers) if "recipe" in layer), None)
+    if recipe is not None:
+        layers = (find_recipe(str(recipe)).settings, *layers)
+    if own is not None:
+        layers = ({} if recipe else own.defaults, *layers, own.fixed(layers))
+    given = {key for layer in layers for key, value in layer.items() if value}
+    for name in ("source", "target", "out"):
+        if not {name, f"{name}.path"} & given:
+            raise UserError(f"--{name} is missing. A run needs --source, --target and --out.")
+    experiment = build(*layers)
+    run = experiment.run
+    gpus = 0 if run.device == "cpu" else cluster.gpus()
+    if gpus or run.device == "cuda":
+        if gpus < run.workers:
+            place = "the cluster can have at most" if cluster.is_external() else "this machine has"
+            raise UserError(
+                f"Each worker needs a GPU, and {place} {gpus} for {run.workers}. "
+                "Lower --workers, add GPUs, or set run.device=cpu."
+            )
+        return build({} if recipe else from_file(RECIPES / "default-gpu.yaml"), *layers, {"run.device": "cuda"})
+    suited = RECIPES / f"default-cpu-{experiment.detector}.yaml"
+    return build(from_file(suited) if suited.is_file() and not recipe else {}, *layers, {"run.device": "cpu"})
+
+
+def _fit_steps(experiment: Experiment, target_images: int) -> Experiment:
+    """A small target has little more to teach after a few epochs."""
+    adapt, enough = experiment.adapt, TARGET_EPOCHS * target_images // experiment.data.batch
+    return replace(experiment, adapt=replace(adapt, steps=min(adapt.steps, max(enough, adapt.steps // 3))))

@@ -1,0 +1,1 @@
+"""`report`: one self-contained page for a run, a sweep or a comparison."""

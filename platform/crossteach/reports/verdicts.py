@@ -1,0 +1,92 @@
+"""Did adaptation help, and how do we know? Each verdict is a headline and its grounds."""
+
+from typing import Any
+
+NOISE, ESTIMATE_NOISE = 1.0, 2.0  # in AP50, and in the label-free score
+Verdict = tuple[str, list[str]]
+
+
+def _direction(gain: float, margin: float = NOISE) -> int:
+    return (gain > margin) - (gain < -margin)
+
+
+def of_run(result: dict[str, Any]) -> Verdict:
+    selection, labelled = result["selection"], "target_val" in result["final"]
+    if result["method"] in ("source-only", "oracle"):
+        learnt = "the target's true labels" if result["method"] == "oracle" else "the source alone"
+        return f"This is a baseline, trained on {learnt}.", ["It is there to compare adapted models with."]
+    estimates = {each["row"]: each["estimate"] for each in selection["candidates"]}
+    kept = (
+        "Adaptation did not help, so you get the model from before it."
+        if selection["row"] in ("burn_in", "target_bn")
+        else None
+    )
+    if labelled:
+        before, renormalised, after = (
+            result[row]["target_val"]["ap50"] for row in ("burn_in", "target_bn", "delivered")
+        )
+        headline = ["Adaptation made no clear difference.", "Adaptation helped.", "Adaptation made the model worse."]
+        grounds = (
+            f"On your labelled target images, AP50 went from {before:.1f} to {after:.1f}. The target's BatchNorm "
+            f"statistics alone give {renormalised:.1f}. Training read none of those labels. This is one seed, so "
+            "treat a point or two as noise."
+        )
+        if kept and result["final"]["target_val"]["ap50"] > after + NOISE:
+            kept = "Adaptation helped, but the run could not tell. Its adapted model is final.safetensors."
+        return kept or headline[_direction(after - before)], [grounds, selection["reason"]]
+    advice = "To know, label about a hundred target images, and give them to `crossteach evaluate`."
+    if not estimates:
+        return "This run cannot tell whether adaptation helped.", [f"It had no labelled target images. {advice}"]
+    before, after = estimates["burn_in"], selection["estimate"]
+    headline = [
+        "Adaptation probably made little difference.",
+        "Adaptation probably helped.",
+        "Adaptation probably hurt.",
+    ]
+    grounds = (
+        f"There were no labelled target images, so this is an estimate: the label-free score went from {before:.1f} to "
+        f"{after:.1f}. It cannot see a mistake that the model makes consistently, so look at the pictures too. {advice}"
+    )
+    return kept or headline[_direction(after - before, ESTIMATE_NOISE)], [grounds, selection["reason"]]
+
+
+def of_sweep(result: dict[str, Any]) -> Verdict:
+    trials = result["trials"]
+    best, defaults = trials[0], min(trials, key=lambda trial: trial["name"])
+    counts = ", ".join(
+        f"{[t['state'] for t in trials].count(state)} {state}" for state in dict.fromkeys(t["state"] for t in trials)
+    )
+    grounds = [f"{result['caveat']} Trials: {counts}. Each has one seed."]
+    if defaults["state"] != "finished":
+        return f"{best['name']} is the best, with {best['objective']:.1f}.", grounds
+    gain = best["objective"] - defaults["objective"]
+    if _direction(gain, ESTIMATE_NOISE if result["objective"] == "label-free" else NOISE) <= 0:
+        return "No setting clearly beat the defaults.", grounds
+    return f"{best['name']} beat the defaults by {gain:.1f}.", grounds
+
+
+def of_comparison(result: dict[str, Any]) -> Verdict:
+    source_only, target_bn, *others = result["rows"]
+    measure = result["measure"]
+    baseline = max(source_only, target_bn, key=lambda row: row[measure]["mean"])["name"]
+    methods = [
+        row for row in others if row["name"] != "oracle" and row["versus"][baseline] and "[mismatch]" not in row["name"]
+    ]
+    if not methods:
+        return "There are only baselines here.", []
+    best = max(methods, key=lambda row: row["versus"][baseline]["mean"])
+    gain, margin = best["versus"][baseline].values()
+    sure = "" if measure == "ap50" and margin is not None else "probably "
+    headline = [
+        "No method clearly beat the baseline.",
+        f"Adaptation {sure}helped, and {best['name']} most.",
+        f"Adaptation {sure}hurt.",
+    ]
+    interval = "with one seed, and so no interval" if margin is None else f"give or take {margin:.1f} (95% interval)"
+    unit = (
+        "in AP50 on labelled target images"
+        if measure == "ap50"
+        else "in the label-free score, which is only an estimate"
+    )
+    grounds = f"The stronger baseline is {baseline}. {best['name']} differs from it by {gain:+.1f} {unit}, {interval}."
+    return headline[_direction(gain, max(NOISE, margin or 0))], [grounds]

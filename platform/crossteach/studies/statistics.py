@@ -1,0 +1,63 @@
+"""A comparison's rows, from its runs' results."""
+
+from collections.abc import Sequence
+from statistics import fmean, stdev
+from typing import Any
+
+BASELINES = ("source-only", "target_bn")
+LEAST_GAP = 1.0  # a share of a smaller one is noise
+
+
+def spread(values: Sequence[float]) -> dict[str, float | None]:
+    return {"mean": fmean(values), "sd": stdev(values) if len(values) > 1 else None}
+
+
+def paired_difference(own: dict[int, float], baseline: dict[int, float]) -> dict[str, float | None] | None:
+    """Over the seeds that both have: the mean, and half the width of its 95% interval by Student's t."""
+    from scipy.stats import t
+
+    differences = [own[seed] - baseline[seed] for seed in own if seed in baseline]
+    if not differences:
+        return None
+    count = len(differences)
+    margin = float(t.ppf(0.975, count - 1)) * stdev(differences) / count**0.5 if count > 1 else None
+    return {"mean": fmean(differences), "margin": margin}
+
+
+def _measures(result: dict[str, Any], row: str) -> dict[str, float | None]:
+    scores, selection = result[row], result["selection"]
+    estimates = {each["row"]: each["estimate"] for each in selection["candidates"]}
+    return {
+        **{kind: scores.get("target_val", {}).get(kind) for kind in ("ap50", "ap")},
+        "source_ap50": scores["source_val"]["ap50"],
+        "label_free": selection.get("estimate") if row == "delivered" else estimates.get(row),
+    }
+
+
+def summarise(runs: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
+    """`runs` are by row. Differences are in target AP50 or, without target labels, in the label-free score."""
+    baseline = runs[BASELINES[0]]
+    rows = {BASELINES[0]: (baseline, "delivered"), BASELINES[1]: (baseline, "target_bn")}
+    rows |= {name: (runs[name], "delivered") for name in sorted(runs, key=lambda name: name == "oracle")}
+    measured = {name: {run["seed"]: _measures(run, row) for run in results} for name, (results, row) in rows.items()}
+
+    def by_seed(name: str, measure: str) -> dict[int, float]:
+        return {seed: value for seed, own in measured.get(name, {}).items() if (value := own[measure]) is not None}
+
+    main = "ap50" if by_seed(BASELINES[0], "ap50") else "label_free"
+    gap = paired_difference(by_seed("oracle", "ap50"), by_seed(BASELINES[0], "ap50"))
+    table = []
+    for place, name in enumerate(rows):
+        versus = {other: paired_difference(by_seed(name, main), by_seed(other, main)) for other in BASELINES[:place]}
+        gain, whole = (versus.get(BASELINES[0]) or {}).get("mean"), (gap or {}).get("mean") or 0.0
+        spreads = {key: by_seed(name, key) for key in ("ap50", "ap", "source_ap50", "label_free")}
+        table.append(
+            {
+                "name": name,
+                "seeds": by_seed(name, main),
+                **{key: spread(list(values.values())) if values else None for key, values in spreads.items()},
+                "versus": versus,
+                "gap_closed": 100 * gain / whole if gain is not None and whole >= LEAST_GAP else None,
+            }
+        )
+    return {"measure": main, "rule": baseline[0]["final"]["source_val"]["rule"], "rows": table}

@@ -1,0 +1,9 @@
+about: VT's thresholds and weights, with the learning and EMA rates.
+method: vt
+pseudo.candidate_threshold: {low: 0.05, high: 0.35}
+pseudo.threshold: {low: 0.3, high: 0.85}
+pseudo.weight: {low: 0.1, high: 2, log: true}
+vt.alpha: [0.99, 0.999, 0.9999]
+vt.domain_weight: {low: 0.01, high: 1, log: true}
+adapt.lr: {low: 1.0e-4, high: 1.5e-3, log: true}
+adapt.ema: [0.98, 0.99, 0.996, 0.999]

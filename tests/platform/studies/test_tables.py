@@ -1,0 +1,53 @@
+import csv
+import io
+
+import pytest
+
+from crossteach.reports import verdicts
+from crossteach.studies.statistics import summarise
+from crossteach.tables import Table, comparison_table
+
+
+def runs(*ap50, target_bn=(0, 0, 0)):
+    def scores(value):
+        return {split: {"ap50": value, "ap": value / 2, "rule": "coco"} for split in ("source_val", "target_val")}
+
+    return [
+        {
+            "seed": seed,
+            "final": scores(own),
+            "delivered": scores(own),
+            "target_bn": scores(bn),
+            "selection": {"candidates": []},
+        }
+        for seed, (own, bn) in enumerate(zip(ap50, target_bn, strict=False))
+    ]
+
+
+def test_means_intervals_and_the_gap_match_a_hand_calculation():
+    result = summarise(
+        {"source-only": runs(20, 22, 24, target_bn=(30, 30, 30)), "oracle": runs(60, 62, 64), "ht": runs(41, 44, 47)}
+    )
+    assert [row["name"] for row in result["rows"]] == ["source-only", "target_bn", "ht", "oracle"]
+    ht = result["rows"][2]
+    assert ht["ap50"] == {"mean": 44, "sd": 3}
+    # The differences are 21, 22 and 23, and t(0.975, 2) is 4.303.
+    assert ht["versus"]["source-only"] == {"mean": 22, "margin": pytest.approx(4.303 / 3**0.5, abs=1e-3)}
+    assert ht["gap_closed"] == pytest.approx(55)
+    table = comparison_table({**result, "warnings": []})
+    assert table.rows[2] == ["ht", "3", "44.0 ± 3.0", "22.0 ± 1.5", "+22.0 ± 2.5", "+14.0 ± 7.5", "55%"]
+    assert verdicts.of_comparison(result)[0] == "Adaptation helped, and ht most."
+
+
+def test_a_gain_within_its_interval_is_not_called_one():
+    result = summarise({"source-only": runs(20, 20, 20), "vt": runs(15, 30, 30)})
+    assert verdicts.of_comparison(result)[0] == "No method clearly beat the baseline."
+    assert result["rows"][2]["gap_closed"] is None
+
+
+def test_text_stays_text_in_every_form():
+    name = "=a|b_<i>\\&%\n*"
+    table = Table(["Name", "AP"], [[name, "-1 ± 2"]], [], [{"name": name, "ap": -1}])
+    assert table.markdown().splitlines()[2] == r"| =a\|b\_\<i\>\\\&% \* | -1 ± 2 |"
+    assert r"=a|b\_\textless{}i\textgreater{}\textbackslash{}\&\% * & -1 $\pm$ 2 \\" in table.latex()
+    assert list(csv.reader(io.StringIO(table.csv()))) == [["name", "ap"], [f"'{name}", "-1"]]
