@@ -3,7 +3,6 @@
 FROM python:3.11-slim-bookworm
 
 # OpenCV, which Ultralytics imports, needs the two libraries. Health checks need wget.
-# hadolint ignore=DL3008,DL3013
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends libgl1 libglib2.0-0 wget \
     && rm -rf /var/lib/apt/lists/* \

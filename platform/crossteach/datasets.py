@@ -12,11 +12,12 @@ from crossteach_trainers.data.shards import Manifest
 from crossteach_trainers.engine.job import Job
 from crossteach_trainers.errors import UserError, suggest
 from crossteach_trainers.files import cache_folder
+from crossteach_trainers.names import fold
 from crossteach_trainers.remote import Location, is_remote, locate
 
 from .console import say
 from .cookbook import find_recipe
-from .importers.classes import check_map, class_labels, fold
+from .importers.classes import check_map, class_labels
 from .importers.formats import Role, choose_splits
 from .importers.spec import ClassMap, DataSpec
 from .importers.writer import Import, holds_shards, write_shards
@@ -77,7 +78,8 @@ def open_data(spec: DataSpec, role: Role, labelled: bool = True, max_size: int |
     return Opened(spec, folder, manifest, tuple(manifest.splits))
 
 
-def make_job(experiment: Experiment) -> Job:
+def make_job(experiment: Experiment, first: Sequence[str] = ()) -> Job:
+    """Its classes are in alphabetical order, after any that are in `first`."""
     assert experiment.source is not None and experiment.target is not None and experiment.out is not None
     stored, oracle = STORED_SIZE * experiment.data.size, experiment.method == "oracle"
     opened = {
@@ -92,7 +94,9 @@ def make_job(experiment: Experiment) -> Job:
             opened[name] = data
     labelled = {name: data for name, data in opened.items() if name != "target" or oracle}
     maps = _class_maps(experiment, labelled)
-    classes = tuple(class_labels(opened["source"].manifest.classes, maps["source"])[0])
+    places = {fold(name): place for place, name in enumerate(first)}
+    listed = class_labels(opened["source"].manifest.classes, maps["source"])[0]
+    classes = tuple(sorted(listed, key=lambda name: places.get(fold(name), len(first))))
     refs = {name: data.labelled(classes, maps[name], "the source") for name, data in labelled.items()}
     refs.setdefault("target", opened["target"].unlabelled())
     if "source_val" not in refs:

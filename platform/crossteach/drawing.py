@@ -31,7 +31,8 @@ def _printable(text: str) -> str:
 
 
 def marks_of(detections: Iterable[tuple[Sequence[float], int, float]], classes: Sequence[str]) -> list[Mark]:
-    return [(box, label, f"{classes[label]} {score:.2f}") for box, label, score in detections]
+    """Detections come best first, and the best is to be drawn on top."""
+    return [(box, label, f"{classes[label]} {score:.2f}") for box, label, score in reversed([*detections])]
 
 
 def draw_marks(picture: Image.Image, marks: Iterable[Mark], scale: float, text_size: int = 12) -> None:

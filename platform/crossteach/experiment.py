@@ -53,6 +53,8 @@ def execute(plan: Plan, started: float, parent: Parent | None = None) -> Generat
         finished = read_result(folder.path) is not None
         if finished and not folder.untracked:
             say(f"{folder.path} holds this run, finished.")
+            if not (folder.path / REPORT).exists():
+                report(str(folder.path))
             return
         warnings = plan.warnings()
         for line in () if finished else (plan.introduction(), *warnings):

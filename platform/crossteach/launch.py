@@ -91,6 +91,7 @@ class _Attempt:
             ray.get(self.channel.stop.remote(), timeout=5)
             if self.stepping or ray.get_runtime_context().get_actor_id():
                 self.fitting.join(STOP_PATIENCE_SECONDS)
+            ray.kill(self.channel)
 
     def _fit(self) -> None:
         """Ends the messages with None, or with an error."""

@@ -1,7 +1,7 @@
 """From what the user said to a job that is ready to run. Every mistake is found here, before Ray starts."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypedDict
@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 from crossteach_trainers.data.dataset import Dataset
 from crossteach_trainers.engine.job import Job
 from crossteach_trainers.errors import UserError
+from crossteach_trainers.names import fold
 
 from . import cluster
 from .console import say
@@ -87,12 +88,14 @@ def make_plan(*layers: Settings) -> Plan:
     given = {key: value for layer in layers for key, value in layer.items()}
     own = own_model(given.get("model.weights"))
     experiment = resolve(*layers, own=own)
-    job = make_job(experiment)
+    job = make_job(experiment, own.classes if own else ())  # programs that use the model go by its classes' numbers
     if own is not None and not experiment.recipe:
-        if new := [name for name in job.classes if not own.knows(name)]:
+        if lost := _not_among(own.classes, job.classes):
+            say(f"The source lacks {len(lost)} of the model's classes, such as {lost[0]!r}, and so will the result.")
+        if new := _not_among(job.classes, own.classes):
             say(f"{own.origin} lacks {', '.join(map(repr, new[:20]))}, so it first trains on the source.")
             experiment = resolve(*layers, own=own.as_backbone())
-            job = make_job(experiment)
+            job = make_job(experiment, own.classes)
         elif "burn_in.steps" not in given:
             say(f"{own.origin} knows the source's classes, so there is no burn-in.")
             experiment = replace(experiment, burn_in=replace(experiment.burn_in, steps=0))
@@ -101,6 +104,11 @@ def make_plan(*layers: Settings) -> Plan:
     job = replace(job, config=experiment.config)
     check_pair(job.config)
     return Plan(experiment, shared(job), job_data(job), own.origin if own else None)
+
+
+def _not_among(names: Sequence[str], others: Sequence[str]) -> list[str]:
+    known = set(map(fold, others))
+    return [name for name in names if fold(name) not in known]
 
 
 def resolve(*layers: Settings, own: OwnModel | None = None) -> Experiment:

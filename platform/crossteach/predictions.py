@@ -69,7 +69,7 @@ class _Folder:
 
 
 class Yolo(_Folder):
-    """A whole dataset: Ultralytics and CVAT read its `data.yaml`, and Label Studio's converter its `classes.txt`."""
+    """A whole dataset: CVAT reads its `data.yaml`, and Label Studio's converter its `classes.txt`."""
 
     def __init__(self, path: Path, classes: Sequence[str]) -> None:
         super().__init__(path)

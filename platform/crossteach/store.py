@@ -5,6 +5,8 @@ import os
 import socket
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -53,8 +55,17 @@ def mlflow_module() -> Any:
     return mlflow
 
 
-def open_store() -> tuple[Any, str]:
-    """A client, and the experiment's id."""
+def open_store(patience: float = 0) -> tuple[Any, str]:
+    """A client, and the experiment's id. It keeps trying for `patience` seconds."""
+    deadline = time.monotonic() + patience
+    while time.monotonic() < deadline:
+        with suppress(UserError):
+            return _open_store()
+        time.sleep(2)
+    return _open_store()
+
+
+def _open_store() -> tuple[Any, str]:
     mlflow, uri, name = mlflow_module(), tracking_uri(), os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
     data_folder().mkdir(parents=True, exist_ok=True)
     # Left to itself, a SQLite store puts artifacts in ./mlruns, wherever that is.

@@ -29,6 +29,7 @@ LIBRARIES = ("crossteach", "torch", "torchvision", "timm", "ultralytics", "ray",
 MODEL_NEEDS = ("torch", "torchvision", "timm", "safetensors", "pyarrow", "pillow", "numpy", "filelock")
 # How long to wait at the end for an MLflow that does not answer.
 PATIENCE_SECONDS = {"FINISHED": 60, "FAILED": 10, "KILLED": 10}
+TRIAL_PATIENCE_SECONDS = 900  # at its start, or an outage would fail one trial after another
 
 
 class Parent(NamedTuple):
@@ -61,7 +62,7 @@ class Tracker:
     def __init__(
         self, name: str, run_id: str | None, classes: Sequence[str] = (), parent: Parent | None = None
     ) -> None:
-        self.client, experiment = open_store()
+        self.client, experiment = open_store(TRIAL_PATIENCE_SECONDS if parent else 0)
         self.parent, self.caught_up = parent, False
         self.class_keys = dict(zip(classes, metric_names(classes), strict=True))
         self._end_abandoned_runs(experiment)

@@ -41,9 +41,6 @@ class OwnModel:
     defaults: Settings  # how it sees images, unless the user says otherwise
     architecture: Settings = field(default_factory=dict)
 
-    def knows(self, name: str) -> bool:
-        return name.strip().casefold() in {own.strip().casefold() for own in self.classes}
-
     def as_backbone(self) -> "OwnModel":
         """An Ultralytics model of other classes is only a starting point, and its image size does not bind."""
         return self if self.architecture else replace(self, defaults={})

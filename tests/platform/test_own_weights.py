@@ -82,6 +82,7 @@ def own(tmp_path_factory):
 
 def test_the_run_starts_from_the_model_as_it_is(own):
     assert f"0 burn-in and 10 adaptation steps at {SIZE} pixels" in own.done.stderr
+    assert own.result["classes"] == ["triangle", "square", "disc"]
     assert "target 20" in own.done.stderr
     ours = own.result["burn_in"]["source_val"]
     assert own.scores[0] > 30

@@ -6,6 +6,7 @@ import tiny
 from crossteach_trainers.data.dataset import Dataset
 from crossteach_trainers.evaluation.calibration import score_scale
 from crossteach_trainers.evaluation.inference import Found, Rows, detect_all
+from crossteach_trainers.evaluation.label_free import agreement, restyle
 from crossteach_trainers.evaluation.rules import average_precision
 
 A, B, ELSEWHERE = [0, 0, 10, 10], [20, 20, 30, 30], [50, 50, 60, 60]
@@ -55,3 +56,27 @@ def test_an_images_detections_do_not_depend_on_the_others():
         [alone] = detect_all(detector, Rows([row]), tiny.CPU, limit=3)
         np.testing.assert_allclose(alone.xyxy, together.xyxy, atol=1e-2)
         assert (alone.xyxy <= np.array([row.width, row.height] * 2) + 1e-3).all()
+
+
+def boxes_found(*detections):
+    table = np.array(detections, np.float32).reshape(-1, 6)
+    return Found(table[:, :4], table[:, 4].astype(np.int64), table[:, 5])
+
+
+def test_agreement_matches_a_hand_calculation():
+    first = [boxes_found([0, 0, 10, 10, 0, 0.9], [20, 0, 30, 10, 0, 0.8], [40, 0, 50, 10, 0, 0.1])]
+    second = [boxes_found([0, 0, 10, 10, 0, 0.7], [20, 0, 30, 6, 0, 0.6])]
+    # Two boxes are confident. Both are found again at IoU 0.5, and one at 0.75. The second class has none.
+    assert agreement(first, second, 0.5, [0]) == pytest.approx(0.75)
+    assert agreement(first, second, 0.5, [0, 1]) == pytest.approx(0.375)
+    assert agreement([boxes_found()], [boxes_found()], 0.5, [0]) == 0
+
+
+def test_a_restyled_image_takes_the_others_tones_and_its_lack_of_colour():
+    random = np.random.default_rng(0)
+    picture = Image.fromarray(random.integers(256, size=(40, 40, 3), dtype=np.uint8))
+    dark = Image.fromarray(random.integers(10, 50, (30, 30), np.uint8)).convert("RGB")
+    restyled = np.asarray(restyle(picture, dark))
+    assert (restyled.min(), restyled.max(), np.ptp(restyled, axis=2).max()) == (10, 49, 0)
+    assert np.corrcoef(restyled[..., 0].ravel(), np.asarray(picture.convert("L")).ravel())[0, 1] > 0.95
+    assert np.array_equal(restyle(picture, picture), picture)

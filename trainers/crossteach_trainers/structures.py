@@ -26,6 +26,11 @@ def map_tensors(function: Callable[..., Tensor], first: T, *others: T) -> T:
     return mapped  # type: ignore[no-any-return]
 
 
+def constant(values: Sequence[Any], like: Tensor) -> Tensor:
+    """As `like.new_tensor`, which on a GPU would wait for all the work before it."""
+    return torch.tensor(values, dtype=like.dtype).to(like.device, non_blocking=True)
+
+
 def _slots(most: int) -> int:
     """Box tensors come in a few sizes only: powers of two, from 8."""
     return max(8, 1 << (most - 1).bit_length())

@@ -6,16 +6,12 @@ from collections.abc import Iterable, Sequence
 from crossteach_trainers.data.dataset import DROPPED
 from crossteach_trainers.data.shards import ANY_CLASS
 from crossteach_trainers.errors import UserError, suggest
+from crossteach_trainers.names import fold
 
 from .spec import ClassMap
 
 IGNORE = "ignore"  # as a map's value: the class's boxes become ignored regions
 OTHERS = "*"  # as a map's key: every class that the map does not name
-
-
-def fold(name: str) -> str:
-    """What two spellings of one name share."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
 
 
 def canonical(names: Iterable[str]) -> list[str]:

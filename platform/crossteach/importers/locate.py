@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from crossteach_trainers.errors import UserError
+from crossteach_trainers.names import fold
 
-from .classes import fold
 from .tree import IMAGE_SUFFIXES, Tree, split_in, without_suffix
 
 

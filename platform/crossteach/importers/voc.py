@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from crossteach_trainers.errors import UserError
+from crossteach_trainers.names import fold
 
 from ..reading import read_xml
-from .classes import fold
 from .image_sets import listed_splits
 from .records import Box, Listing, Record, Splits, is_true, numbers, stated_size
 from .spec import DataSpec

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from crossteach_trainers.errors import UserError
+from crossteach_trainers.names import fold
 
 from ..reading import MOST_LABEL_BYTES, MOST_YAML_BYTES, read_lines, read_text, read_yaml
-from .classes import fold
 from .locate import Locator, tails
 from .records import Box, Listing, Record, Splits, check_count, numbers
 from .spec import DataSpec

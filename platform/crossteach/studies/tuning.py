@@ -15,14 +15,14 @@ from ray import tune
 from ray.tune.execution import class_cache
 from ray.tune.schedulers import ASHAScheduler
 
-from crossteach_trainers.engine.events import Scored
+from crossteach_trainers.engine.events import Progress, Scored
 from crossteach_trainers.engine.job import BURN_IN, TARGET_BN
 from crossteach_trainers.errors import TrainingError, UserError
 from crossteach_trainers.files import fingerprint
 from crossteach_trainers.remote import locate
 
 from .. import cluster, signals
-from ..console import say, stderr
+from ..console import LOG_LINE_SECONDS, say, stderr
 from ..experiment import execute
 from ..planning import Plan
 from ..run_folder import read_result
@@ -32,6 +32,7 @@ from .objectives import Objective
 from .study import SCORINGS, Study, Trial
 
 REDUCTION = 4  # ASHA keeps a quarter of the trials at their first scoring, and a quarter again at their fourth
+BEAT_SECONDS = 5  # Tune can stop a trial only between two of its results
 _SHAPES_BURN_IN = ("seed", "detector", "model", "fcos", "yolov5", "rcnn", "data", "strong", "optimizer", "burn_in")
 _TUNE = {
     "RAY_AIR_NEW_OUTPUT": "0",  # it prints a banner on stdout
@@ -77,8 +78,12 @@ class _Driver(tune.Trainable):  # type: ignore[misc]
             }
 
         config, events = plan.job.config, execute(plan, time.monotonic(), self.parent)
+        beaten = time.monotonic()
         try:
             for event in events:
+                if isinstance(event, Progress) and time.monotonic() - beaten > BEAT_SECONDS:
+                    beaten = time.monotonic()
+                    yield {"at": f"step {event.step:,} of {config.burn_in.steps + config.adapt.steps:,}"}
                 if isinstance(event, Scored) and event.row == "teacher":
                     yield result(
                         100 * (event.step - config.burn_in.steps) / config.adapt.steps, event.scores, event.estimate
@@ -97,6 +102,7 @@ class _Trials(tune.search.Searcher):  # type: ignore[misc]
         self.study, self.waiting, self.more, self.concurrency = study, waiting, more, concurrency
         self.running: dict[str, tuple[Trial, Plan]] = {}
         self.plans: dict[str, Plan] = {}
+        self.said = time.monotonic()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # Tune pickles its searcher, for a way of resuming that is not used
@@ -146,6 +152,9 @@ class _Trials(tune.search.Searcher):  # type: ignore[misc]
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         trial, _ = self.running[trial_id]
+        if "at" in result and time.monotonic() - self.said > LOG_LINE_SECONDS:
+            self.said = time.monotonic()
+            say(f"{trial.name}: {result['at']}")
         if "scored" in result:
             earlier = [point for point in trial.curve if point[0] < result["percent"]]
             trial.curve = [*earlier, (result["percent"], result["objective"])]

@@ -1,6 +1,7 @@
 """This machine's copies of shards that are on S3. All its workers share them."""
 
 import os
+import time
 from pathlib import Path
 
 from filelock import FileLock
@@ -45,5 +46,5 @@ def fetch(files: list[Remote]) -> list[Path]:
             with atomic(copy) as scratch:
                 file.download(scratch)
     for copy in copies:
-        copy.touch()
+        os.utime(copy, ns=(time.time_ns(),) * 2)
     return copies

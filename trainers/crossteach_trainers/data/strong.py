@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..config import StrongConfig
+from ..structures import constant
 from .geometry import Size
 
 LUMA = (0.299, 0.587, 0.114)
@@ -56,7 +57,7 @@ def distort(images: Tensor, by: Distortion) -> Tensor:
     """[B, 3, H, W] from 0 to 1, each image under its own draws."""
     count, _, height, width = images.shape
     planes = images.contiguous().flatten(2)
-    mean = planes.mean(2) @ planes.new_tensor(LUMA)
+    mean = planes.mean(2) @ constant(LUMA, planes)
     planes = torch.baddbmm((by.lift * mean)[:, None, None], by.colour, planes).clamp_(0, 1)
 
     kernels, radius = by.kernel.repeat_interleave(3, 0), by.kernel.shape[1] // 2

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from ..config import FcosConfig, ModelConfig, RcnnConfig, YoloV5Config
 from ..errors import UserError
+from ..names import fold
 from ..ops.boxes import contains, counted, giou, pick, suppress
 from ..ops.losses import quality_focal
-from ..structures import Boxes, Dense, Features, Term, Terms, View
+from ..structures import Boxes, Dense, Features, Term, Terms, View, constant
 
 CANDIDATES_PER_BOX = 4  # scores that enter NMS, for each box that may leave it
 
@@ -35,7 +36,7 @@ class Spec:
 
     @property
     def class_keys(self) -> list[str]:
-        return [name.strip().casefold() for name in self.classes]
+        return list(map(fold, self.classes))
 
 
 class Guide(NamedTuple):
@@ -135,7 +136,7 @@ class DenseDetector(Detector):
         if dense.iou_logits is not None:
             scores = (scores * dense.iou_logits.sigmoid()[..., None]).sqrt()
         # A cell at the picture's edge may have its centre on the padding.
-        reach = extent + extent.new_tensor([-1, -1, 1, 1]) * self.strides[0]
+        reach = extent + constant([-1, -1, 1, 1], extent) * self.strides[0]
         scores = (scores * contains(reach, dense.points)[..., None]).flatten(1)
         best, index = scores.topk(min(count, scores.shape[1]))
         classes = len(self.spec.classes)

@@ -15,7 +15,7 @@ from ..ops.boxes import counted, covered, grid, pick, suppress
 from ..ops.losses import cross_entropy, mean_over
 from ..ops.regions import pool_regions
 from ..ops.sampling import balanced, uniform
-from ..structures import Boxes, Features, Term, Terms, View, named
+from ..structures import Boxes, Features, Term, Terms, View, constant, named
 from .backbone import Backbone
 from .base import CANDIDATES_PER_BOX, Detector, Guide, Spec, clipped, per_location
 from .pyramid import Pyramid
@@ -27,7 +27,7 @@ _ANCHOR_CODE, _REGION_CODE = BoxCoder((1, 1, 1, 1)), BoxCoder((10, 10, 5, 5))
 
 
 def _encode(code: BoxCoder, boxes: Tensor, references: Tensor, positive: Tensor) -> Tensor:
-    unit = references.new_tensor([0, 0, 1, 1])  # the others may be padding, whose logarithm is not finite
+    unit = constant([0, 0, 1, 1], references)  # the others may be padding, whose logarithm is not finite
     boxes, references = (torch.where(positive[..., None], each, unit) for each in (boxes, references))
     deltas: Tensor = code.encode_single(boxes.flatten(0, 1), references.flatten(0, 1))
     return deltas.view_as(boxes)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ..ops import assign
 from ..ops.boxes import ciou, counted, from_distances, grid, pick, to_distances
 from ..ops.losses import cross_entropy, distribution_focal, one_class
-from ..structures import Dense, Features, Term, Terms, View, named
+from ..structures import Dense, Features, Term, Terms, View, constant, named
 from .base import Guide, Spec, per_location
 from .yolo_networks import YoloFamily, give_classes, plain_head
 
@@ -68,7 +68,7 @@ class Yolo(YoloFamily):
             distance_loss = distribution_focal(sides, distances)
         else:
             height, width = view.images.shape[-2:]
-            distance_loss = (sides[..., 0] - distances).abs() * stride / truth.new_tensor([width, height] * 2)
+            distance_loss = (sides[..., 0] - distances).abs() * stride / constant([width, height] * 2, truth)
         count = quality.sum()
         return {
             "class": Term(CLASS_GAIN * class_loss.sum(), count),

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..names import fold
 from ..structures import Features
 from .backbone import STRIDES, Backbone
 from .base import DenseDetector, Spec
@@ -109,7 +110,7 @@ class YoloFamily(DenseDetector):
         """A copy with each BatchNorm folded into its convolution."""
         folded = copy.deepcopy(self)
         for block in [module for module in folded.modules() if type(module).forward is Conv.forward]:
-            if isinstance(block.bn, nn.BatchNorm2d):
+            if isinstance(block.conv, nn.Conv2d) and isinstance(block.bn, nn.BatchNorm2d):
                 block.conv, block.bn = nn.utils.fuse_conv_bn_eval(block.conv, block.bn), nn.Identity()
         return folded
 
@@ -129,7 +130,7 @@ def plain_head(channels: list[int], classes: int) -> Any:
 @torch.no_grad()
 def give_classes(head: Any, spec: Spec, known: dict[int, str]) -> None:
     """Make the head score the spec's classes. Those it knows by name keep their weights."""
-    rows = {name.strip().casefold(): row for row, name in known.items()}
+    rows = {fold(name): row for row, name in known.items()}
     head.nc, head.no = len(spec.classes), len(spec.classes) + 4 * head.reg_max
     for branches in (head.cv3, getattr(head, "one2one_cv3", None) or []):
         for branch, stride in zip(branches, head.stride.tolist(), strict=False):

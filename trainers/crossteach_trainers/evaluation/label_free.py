@@ -37,7 +37,7 @@ def restyle(picture: Image.Image, like: Image.Image) -> Image.Image:
         return float(np.diff(np.asarray(image, np.float32)[::4, ::4]).std((0, 1)).sum()) + 1e-6
 
     def shares(image: Image.Image) -> NDArray[np.float64]:
-        return np.reshape(image.histogram(), (3, 256)).cumsum(1) / (image.width * image.height)
+        return np.cumsum(np.reshape(image.histogram(), (3, 256)), 1, np.float64) / float(image.width * image.height)
 
     picture = ImageEnhance.Color(picture).enhance(min(1.0, colourfulness(like) / colourfulness(picture)))
     tables = [

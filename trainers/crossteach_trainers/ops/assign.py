@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..structures import Boxes, Dense
+from ..structures import Boxes, Dense, constant
 from .boxes import area, ciou, contains, iou
 
 
@@ -76,14 +76,14 @@ def by_anchor_shape(
     Returns, for K fixed candidates: the location (cell × A + anchor), the box, and whether it is a match, each [B, K].
     """
     height, width = cells
-    extent = anchors.new_tensor([width, height])
+    extent = constant([width, height], anchors)
     centres = (truth.xyxy[..., :2] + truth.xyxy[..., 2:]) / (2 * stride)
     ratios = (truth.xyxy[..., 2:] - truth.xyxy[..., :2])[:, None] / anchors[:, None]
     fits = (torch.maximum(ratios, 1 / ratios).amax(-1) < 4) & truth.valid[:, None]  # [B, A, N]
 
     back, ahead = (((distance % 1 < 0.5) & (distance > 1)).unbind(-1) for distance in (centres, extent - centres))
     near = torch.stack([truth.valid, *back, *ahead], 1)  # [B, 5, N]: its own cell, then left, up, right and down
-    shifts = anchors.new_tensor([[0, 0], [-0.5, 0], [0, -0.5], [0.5, 0], [0, 0.5]])
+    shifts = constant([[0, 0], [-0.5, 0], [0, -0.5], [0.5, 0], [0, 0.5]], anchors)
     x, y = torch.minimum((centres[:, None] + shifts[:, None]).clamp(min=0), extent - 1).long().unbind(-1)
     location = ((y * width + x) * len(anchors))[:, :, None] + torch.arange(len(anchors), device=x.device)[:, None]
     box = torch.arange(truth.valid.shape[1], device=x.device).expand_as(location)

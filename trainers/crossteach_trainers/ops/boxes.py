@@ -9,7 +9,8 @@ from torchvision.ops import nms
 from ..structures import Boxes, View
 
 EPS = 1e-7
-MOST_IN_ONE_NMS = 16_384
+# Few calls spare a GPU the waits. Their cost is quadratic, so a CPU takes an image at a time.
+MOST_IN_ONE_NMS = {"cuda": 16_384, "cpu": 0}
 
 
 def area(boxes: Tensor) -> Tensor:
@@ -107,8 +108,7 @@ def suppress(found: Boxes, iou_threshold: float, limit: int) -> Boxes:
 
 def _kept(found: Boxes, iou_threshold: float) -> Tensor:
     images, slots = found.valid.shape
-    # Few calls spare a GPU the waits. Their cost is quadratic, so a CPU takes an image at a time.
-    most = MOST_IN_ONE_NMS // slots if found.valid.is_cuda else 1
+    most = MOST_IN_ONE_NMS[found.valid.device.type] // slots
     together = max(count for count in range(1, max(most, 1) + 1) if images % count == 0)
     groups = found.labels * together + torch.arange(images, device=found.labels.device)[:, None] % together
     apart = (found.xyxy.double() + groups[..., None] * 2.0**16).view(-1, together * slots, 4)
@@ -117,7 +117,7 @@ def _kept(found: Boxes, iou_threshold: float) -> Tensor:
         apart, found.scores.view_as(kept), found.valid.view_as(kept), kept, strict=True
     ):
         live = valid.nonzero()[:, 0]
-        keep[live[nms(boxes[live], scores[live].double(), iou_threshold)]] = True
+        keep.index_fill_(0, live[nms(boxes[live], scores[live].double(), iou_threshold)], True)
     return kept.view(images, slots)
 
 

@@ -1,0 +1,106 @@
+"""Make more domain shifts from street-weather and microscopes: python benchmarks/pairs.py DATA OUT
+
+Each is a folder like the originals: `{source,target}_{train,val}.json`, and images in folders of those names.
+"""
+
+import json
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps
+
+SPLITS = ("source_train", "source_val", "target_train", "target_val")
+
+
+class Sample(NamedTuple):
+    image: Path | Image.Image
+    boxes: list[tuple[str, list[float]]]  # class, and x, y, width, height
+
+
+Pair = dict[str, list[Sample]]
+
+
+def read(folder: Path) -> Pair:
+    pair = {}
+    for split in SPLITS:
+        coco, boxes = json.loads((folder / f"{split}.json").read_bytes()), defaultdict(list)
+        names = {category["id"]: category["name"] for category in coco["categories"]}
+        for box in coco["annotations"]:
+            boxes[box["image_id"]].append((names[box["category_id"]], box["bbox"]))
+        pair[split] = [Sample(folder / image["file_name"], boxes[image["id"]]) for image in coco["images"]]
+    return pair
+
+
+def write(pair: Pair, folder: Path) -> None:
+    classes = sorted({name for sample in pair["source_train"] for name, _ in sample.boxes})
+    for split, samples in pair.items():
+        (folder / split).mkdir(parents=True, exist_ok=True)
+        coco: dict[str, list[Any]] = {"images": [], "annotations": []}
+        for number, (image, boxes) in enumerate(samples):
+            file = folder / split / f"{number:04}.jpg"
+            file.write_bytes(image.read_bytes()) if isinstance(image, Path) else image.save(file, quality=92)
+            coco["images"].append({"id": number, "file_name": f"{split}/{file.name}"})
+            coco["annotations"] += [{"image_id": number, "category_id": classes.index(c), "bbox": b} for c, b in boxes]
+        coco["categories"] = [{"id": label, "name": name} for label, name in enumerate(classes)]
+        (folder / f"{split}.json").write_text(json.dumps(coco))
+
+
+def opened(sample: Sample) -> Image.Image:
+    return Image.open(sample.image) if isinstance(sample.image, Path) else sample.image
+
+
+def in_target(pair: Pair, change: Callable[[list[Sample]], list[Sample]]) -> Pair:
+    return {split: change(samples) if split.startswith("target") else samples for split, samples in pair.items()}
+
+
+def grey_and_noisy(samples: list[Sample]) -> list[Sample]:
+    random = np.random.default_rng(len(samples))
+    greys = (np.asarray(ImageOps.grayscale(opened(sample))) for sample in samples)
+    noisy = (Image.fromarray(random.normal(0.6 * grey, 14).clip(0, 255).astype(np.uint8)) for grey in greys)
+    return [Sample(image, sample.boxes) for image, sample in zip(noisy, samples, strict=True)]
+
+
+def mostly_heavy_vehicles(samples: list[Sample]) -> list[Sample]:
+    """Of the images with any other class, one in five stays."""
+    return [s for i, s in enumerate(samples) if {name for name, _ in s.boxes} <= {"bus", "truck"} or i % 5 == 0]
+
+
+def four_in_one(samples: list[Sample], side: int = 160) -> list[Sample]:
+    """Objects at half their size."""
+    mosaics = []
+    for start in range(0, len(samples) - 3, 4):
+        canvas, boxes = Image.new("RGB", (2 * side, 2 * side)), []
+        for place, sample in enumerate(samples[start : start + 4]):
+            image, left, top = opened(sample), place % 2 * side, place // 2 * side
+            canvas.paste(image.resize((side, side)), (left, top))
+            scale = np.array([side / image.width, side / image.height] * 2)
+            boxes += [(name, (scale * box + [left, top, 0, 0]).tolist()) for name, box in sample.boxes]
+        mosaics.append(Sample(canvas, boxes))
+    return mosaics
+
+
+def main(data: Path, out: Path) -> None:
+    street, cells = read(data / "street-weather"), read(data / "microscopes")
+    one_lab = cells["source_train"]
+    pairs = {
+        "street-30-images": {**street, "target_train": street["target_train"][:30]},
+        "street-heavy-vehicles": in_target(street, mostly_heavy_vehicles),
+        "street-half-size": in_target(street, four_in_one),
+        "microscopes-grey": in_target(cells, grey_and_noisy),
+        "microscopes-no-shift": {
+            **cells,
+            **{"source_train": one_lab[::2], "target_train": one_lab[1::4], "target_val": one_lab[3::4]},
+        },
+        "microscopes-reversed": dict(zip(SPLITS, (cells[split] for split in SPLITS[2:] + SPLITS[:2]), strict=True)),
+    }
+    for name, pair in pairs.items():
+        write(pair, out / name)
+        print(name, {split: len(samples) for split, samples in pair.items()})
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
