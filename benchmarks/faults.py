@@ -20,7 +20,7 @@ from crossteach_trainers.files import atomic
 from crossteach_trainers.remote import Location, locate
 from two_nodes import ADDRESSES, BUCKET, Cluster, two_nodes, wait_for
 
-EVERY, STEPS = 25, 1000
+EVERY, STEPS = 20, 900
 SETTINGS = (
     "--source source.json --target hazy --method vt --workers 2 model.backbone=test_resnet model.pretrained=false "
     f"model.width=16 data.size=64 data.batch=4 burn_in.steps=50 adapt.steps={STEPS} run.checkpoint_every={EVERY}"

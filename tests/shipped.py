@@ -32,9 +32,9 @@ def from_onnx(file, image):
     return {"boxes": boxes / scale, "scores": scores, "labels": [about["classes"][label] for label in labels]}
 
 
-def assert_agree(model, image, theirs, least=0.0, pixels=0.1, score=0.002):
-    """Our best boxes above `least`, in fp32, are among theirs."""
-    predictor = Predictor(model, precision="fp32")
+def assert_agree(model, image, theirs, least=0.0, pixels=0.1, score=0.002, precision="fp32"):
+    """Our best boxes above `least` are among theirs."""
+    predictor = Predictor(model, precision)
     [(_, ours)] = predictor.detect([Row("", image.read_bytes(), b"", *Image.open(image).size)], min_score=least)
     assert len(ours.scores)
     for box, label, own in list(zip(*ours, strict=True))[:5]:

@@ -1,8 +1,8 @@
 """`train`: one experiment, from the user's words to a tracked result."""
 
 import time
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -109,18 +109,29 @@ def _describe(plan: Plan, tracker: Tracker, origin: str) -> None:
 def _trained(
     plan: Plan, folder: RunFolder, tracker: Tracker, seconds: Callable[[], float]
 ) -> Generator[Event, None, None]:
-    with closing(launch(plan.job)) as events:
+    with closing(launch(plan.job)) as events, _saved_after(folder, seconds):
         for event in events:
             if isinstance(event, Delivered):  # with the pictures, so that a report needs the folder alone
                 pictured = [{**each, **thumbnail(plan.data["target"][each["index"]])} for each in event.examples]
                 event = replace(event, examples=pictured)
             folder.history.append(event)
             tracker.log(event)
-            if isinstance(event, Saved | Delivered):
+            if isinstance(event, Saved):
                 folder.save(seconds())
             if isinstance(event, Saved) and tracker.parent is None:
                 tracker.log_checkpoint(locate(event.path))
             yield event
+
+
+@contextmanager
+def _saved_after(folder: RunFolder, seconds: Callable[[], float]) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):  # which may be why the run is ending
+            folder.save(seconds())
+        raise
+    folder.save(seconds())
 
 
 def _result(plan: Plan, folder: RunFolder) -> dict[str, Any]:

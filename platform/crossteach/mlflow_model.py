@@ -19,7 +19,7 @@ class DetectorModel(PythonModel):  # type: ignore[misc]
 
     def load_context(self, context: Any) -> None:
         detector, self.min_score, *_ = load_model(Path(context.artifacts["model"]))
-        self.runtime = Runtime.choose(RunConfig(precision="fp32"))  # so that an answer does not depend on the server
+        self.runtime = Runtime.choose(RunConfig())
         self.detector = self.runtime.place(detector)
 
     def predict(self, context: Any, model_input: Any, params: Any = None) -> Any:

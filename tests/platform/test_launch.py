@@ -41,7 +41,7 @@ def test_a_run_that_is_interrupted_and_loses_a_worker_ends_as_an_undisturbed_one
     settings = [
         *TINY,
         "burn_in.steps=6",
-        "adapt.steps=300",
+        "adapt.steps=500",
         "run.checkpoint_every=10",
         "run.log_every=10",
         "run.threads=1",
@@ -54,14 +54,15 @@ def test_a_run_that_is_interrupted_and_loses_a_worker_ends_as_an_undisturbed_one
     assert "Another run is using" in run(*words, "--out", out, status=2).stderr
     first.resume()
     first.send_signal(signal.SIGINT)
-    assert "Traceback" not in first.communicate(timeout=120)[1]
+    said = first.communicate(timeout=120)[1]
+    assert ("Stopping at a checkpoint" in said, "Traceback" in said) == (True, False)
     assert first.returncode == 130
     assert_gone(family)
     run_id = stored(out)["run_id"]
     assert store.get_run(run_id).info.status == "KILLED"
 
     newest = max(out.glob("checkpoints/adapt-*")).stem
-    second = started(words, out, f"adapt-{int(newest[-8:]) + 10:08}.*")
+    second = started(words, out, f"adapt-{int(newest[-8:]) // 10 * 10 + 20:08}.*")
     [worker] = [
         process for process in second.children(recursive=True) if "RayTrainWorker" in " ".join(process.cmdline())
     ]
@@ -69,7 +70,7 @@ def test_a_run_that_is_interrupted_and_loses_a_worker_ends_as_an_undisturbed_one
     assert second.communicate(timeout=600)[1].count("Resuming adapt") == 2
     assert (second.returncode, stored(out, "result.json")["run_id"]) == (0, run_id)
     steps = [metric.step for metric in store.get_metric_history(run_id, "loss/total")]
-    assert (len(steps), max(steps)) == (len(set(steps)), 306)
+    assert (len(steps), max(steps)) == (len(set(steps)), 506)
 
     # Through the Python API, and with the labels that the target's folder lacks.
     data = {"source": scenes / "source.json", "target": scenes / "hazy.json"}

@@ -124,7 +124,7 @@ def test_the_registered_model_is_served(own, store):
         with urllib.request.urlopen(request) as response:
             answers = json.load(response)["predictions"]
     for image, answer in zip(own.images, answers, strict=True):
-        assert_agree(own.out, image, answer, 0.02)
+        assert_agree(own.out, image, answer, 0.02, precision="auto")
 
 
 def planned(own, weights, **settings):
