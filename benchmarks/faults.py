@@ -6,6 +6,7 @@ python benchmarks/faults.py        (see two_nodes.py for what it needs)
 import ctypes
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -20,7 +21,7 @@ from crossteach_trainers.files import atomic
 from crossteach_trainers.remote import Location, locate
 from two_nodes import ADDRESSES, BUCKET, Cluster, two_nodes, wait_for
 
-EVERY, STEPS = 20, 900
+EVERY, STEPS = 20, 700
 SETTINGS = (
     "--source source.json --target hazy --method vt --workers 2 model.backbone=test_resnet model.pretrained=false "
     f"model.width=16 data.size=64 data.batch=4 burn_in.steps=50 adapt.steps={STEPS} run.checkpoint_every={EVERY}"
@@ -70,13 +71,19 @@ class Drill:
         self.ended()
 
     def kill_in_the_middle_of_a_checkpoint(self) -> None:
+        """A checkpoint is written to the node's disk, and then uploaded."""
         disks = {worker: Path(f"/proc/{worker.pid}/root{self.cluster.disk}") for worker in self.workers()}
-        while True:
+        while self.job.poll() is None:
             for worker, disk in disks.items():
                 with suppress(OSError):
-                    if list(disk.glob("tmp*/adapt-*")) and any("adapt-" in file.path for file in worker.open_files()):
-                        return worker.kill()
-            time.sleep(0.002)
+                    for file in disk.glob("tmp*/adapt-*"):
+                        worker.suspend()
+                        time.sleep(3)
+                        if file.exists():  # so it is not the driver's copy for MLflow
+                            return worker.kill()
+                        worker.resume()
+            time.sleep(0.005)
+        return None
 
     def cut_the_network(self) -> None:
         self.cluster.ip("hub", "link set worker down")
@@ -148,6 +155,7 @@ FAULTS = (
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     with two_nodes() as cluster, Path(f"/run/netns/{cluster.prefix}hub").open() as hub:
         if ctypes.CDLL(None).setns(hub.fileno(), 0):
             raise OSError("Could not join the hub's network.")

@@ -13,7 +13,7 @@ from crossteach_trainers.data.dataset import Dataset
 from crossteach_trainers.detectors import DETECTORS
 from crossteach_trainers.detectors.backbone import Backbone
 from crossteach_trainers.detectors.store import load_model, save_model
-from crossteach_trainers.detectors.yolo_networks import DetectionModel
+from crossteach_trainers.detectors.ultralytics_files import DetectionModel
 from crossteach_trainers.detectors.yolov5 import fit_anchors
 from crossteach_trainers.engine.run import Run
 from crossteach_trainers.errors import UserError

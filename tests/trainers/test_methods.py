@@ -10,7 +10,7 @@ from crossteach_trainers.engine.runtime import Runtime
 from crossteach_trainers.engine.step import Stepper
 from crossteach_trainers.methods import METHODS, method_class
 from crossteach_trainers.methods.alignment import SOURCE, TARGET
-from crossteach_trainers.methods.batch_norm import batch_norms, estimate_statistics, follow
+from crossteach_trainers.methods.batch_norm import batch_norms, estimate_statistics
 from crossteach_trainers.ops.boxes import contains
 from crossteach_trainers.ops.sampling import mask_blocks
 from crossteach_trainers.structures import Batch, Features
@@ -288,10 +288,3 @@ def test_doubtful_candidates_are_ignored_or_background(ignore, data):
     changes = {"pseudo.threshold": 0.9, "pseudo.candidate_threshold": 0.0, "pseudo.ignore_doubtful": ignore}
     method = tiny.method({"method": "mean-teacher", **changes})
     assert (values(method, tiny.batch(data, method.config))["target/class"] == 0) == ignore
-
-
-@pytest.mark.parametrize(("variance", "weight"), [(2.0, 0.05), (3000.0, 0.00005)])
-def test_a_batch_whose_variance_explodes_barely_moves_the_teachers_statistics(variance, weight):
-    statistics = [torch.tensor([value]) for value in (0.0, 1.0, 0.0, 1.0)]
-    follow(statistics, [torch.tensor([value]) for value in (1.0, 1.0, 50.0, variance)])
-    assert torch.cat(statistics).tolist() == pytest.approx([weight, 1, 50 * weight, 1 + (variance - 1) * weight])

@@ -14,7 +14,9 @@ from ..detectors.base import Detector
 from ..engine import collectives
 from ..ops.ema import ema_update
 from ..structures import Batch, Features, ScoreScale, Terms, View
-from .batch_norm import batch_norms, follow, observing, running_statistics
+from .batch_norm import batch_norms, observing, running_statistics
+
+STATISTICS_RATE = 0.95  # how much of its BatchNorm statistics the teacher keeps at each target batch
 
 
 class Method(nn.Module, ABC):
@@ -62,7 +64,7 @@ class Method(nn.Module, ABC):
         if self.stage.batch_norm != "frozen":
             collectives.average_in_place(running_statistics(self._student_norms) + observed)
         own = running_statistics(self._observed[0] if self._observed else [])
-        follow(own, observed)
+        ema_update(own, observed, STATISTICS_RATE)
         pairs = zip(_state(self.teacher), _state(self.student), strict=True)
         apart = set(own)
         averages, values = zip(*(pair for pair in pairs if pair[0] not in apart), strict=True)

@@ -10,9 +10,6 @@ from ..detectors.base import Detector
 from ..engine import collectives
 from ..structures import View
 
-STATISTICS_RATE = 0.95  # how much of its BatchNorm statistics the teacher keeps at each target batch
-MOST_GROWTH = 3.0  # of a layer's variance, in a batch that counts in full
-
 
 def batch_norms(network: nn.Module) -> list[nn.BatchNorm2d]:
     return [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]
@@ -38,18 +35,6 @@ def observing(layers: list[nn.BatchNorm2d]) -> Iterator[dict[nn.BatchNorm2d, tup
     finally:
         for hook in hooks:
             hook.remove()
-
-
-def follow(statistics: list[Tensor], observed: list[Tensor]) -> None:
-    """Move running means and variances, which alternate, toward one batch's.
-
-    In eval mode an odd image can grow from layer to layer, to a thousand times the usual variance, and would blind the
-    teacher for a hundred steps. So a batch counts for less, in every layer, the further it is beyond `MOST_GROWTH`.
-    """
-    if statistics:
-        seen, usual = (torch.stack(torch._foreach_norm(each[1::2], 1)) for each in (observed, statistics))
-        weight = (1 - STATISTICS_RATE) * (MOST_GROWTH / (seen / (usual + 1e-12)).max()).clamp(max=1)
-        torch._foreach_add_(statistics, torch._foreach_mul(torch._foreach_sub(observed, statistics), weight))
 
 
 @torch.no_grad()
