@@ -88,6 +88,7 @@ def main() -> None:
     parser.add_argument("--device", choices=SIZES, default="cpu")
     parser.add_argument("--sizes", choices=SIZES["cpu"], nargs="+", default=list(SIZES["cpu"]))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=8, help="that are timed in a turn, on a CPU")
     parser.add_argument("--only", nargs="+", default=[""], help="the rows whose title has one of these")
     parser.add_argument("--vt-release", help="a command that times it, as `contestant` here does")
     given = parser.parse_args()
@@ -103,7 +104,7 @@ def main() -> None:
     (scratch / "Ultralytics" / "Arial.ttf").touch()  # or it would be downloaded, for plots that are not drawn
 
     for sizes in given.sizes:
-        work = Workload(str(scratch), *SIZES[given.device][sizes], given.device)
+        work = Workload(str(scratch), *SIZES[given.device][sizes], given.device, steps=given.steps)
         work = replace(work, threads=min(cores, 8), batch=16, steps=30) if given.device == "cuda" else work
         work.write_data(train=256 if given.device == "cuda" else 128, val=8)
         print(f"\n{work.size} pixels, {work.classes} classes, {work.boxes} boxes an image:\n")

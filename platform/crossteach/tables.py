@@ -84,7 +84,13 @@ def sweep_table(result: dict[str, Any]) -> Table:
     keys, splits = list(trials[0]["values"]), list(trials[0]["scores"])
     records = [
         {
-            **{"rank": rank, "trial": trial["name"], "state": trial["state"], **trial["values"]},
+            **{
+                "rank": rank,
+                "trial": trial["name"],
+                "state": trial["state"],
+                "delivered": trial["delivered"],
+                **trial["values"],
+            },
             **{"percent_done": round(trial["curve"][-1][0]) if trial["curve"] else 0, "objective": trial["objective"]},
             "label_free": trial["estimate"],
             **{
@@ -104,7 +110,9 @@ def sweep_table(result: dict[str, Any]) -> Table:
             record["trial"] + " (defaults)" * (record["trial"] == first),
             *("auto" if record[key] is None else str(record[key]) for key in keys),
             *(_number(record[key]) for key in shown),
-            record["state"] + f" at {record['percent_done']}%" * (record["state"] in ("stopped", "unfinished")),
+            record["state"]
+            + f" at {record['percent_done']}%" * (record["state"] in ("stopped", "unfinished"))
+            + f", with {record['delivered']}" * (record["delivered"] not in (None, "final")),
         ]
         for record in records
     ]

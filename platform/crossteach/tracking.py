@@ -110,7 +110,9 @@ class Tracker:
             if not self.caught_up:
                 say("MLflow lacks some of this run. All is in the run's folder, and the same command again sends it.")
 
-    def mark_child(self, run_id: str, status: str, state: str) -> None:
+    def mark_child(self, run_id: str, status: str, state: str, objective: float | None) -> None:
+        if objective is not None:
+            self._courier.send(partial(self.client.log_metric, run_id, "objective", objective))
         self._courier.send(partial(self.client.set_tag, run_id, "state", state))
         self._courier.send(partial(self.client.update_run, run_id, status))
 

@@ -33,7 +33,7 @@ def write_tensors(path: Location, kind: str, version: int, tensors: dict[str, Te
         name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format).contiguous()
         for name, tensor in tensors.items()
     }
-    described = json.dumps({"format": version, "crc32": _checksum(packed), **about})
+    described = json.dumps({"format": version, **about, "crc32": _checksum(packed)})
     with atomic(path) as scratch:
         try:
             save_file(packed, scratch, {f"crossteach_{kind}": described})

@@ -29,6 +29,7 @@ class Trial:
     scores: dict[str, Any] = field(default_factory=dict)  # the latest, or those of the delivered model
     estimate: float | None = None
     error: str | None = None
+    delivered: str | None = None  # the row of the model that it delivered
 
     @property
     def objective(self) -> float | None:
@@ -82,4 +83,4 @@ def open_study(
                 study.save()
                 for trial in study.trials:  # a trial does not know why it was stopped
                     if (run_id := study.run_id(trial)) is not None:
-                        tracker.mark_child(run_id, _STATUS[trial.state], trial.state)
+                        tracker.mark_child(run_id, _STATUS[trial.state], trial.state, trial.objective)

@@ -91,7 +91,11 @@ class _Driver(tune.Trainable):  # type: ignore[misc]
         finally:
             events.close()
         stored = read_result(locate(plan.job.out)) or {}
-        yield {**result(100, stored["delivered"], stored["selection"].get("estimate")), "done": True, "whole": True}
+        yield {
+            **result(100, stored["delivered"], stored["selection"].get("estimate")),
+            "done": True,
+            "delivered": stored["selection"]["row"],
+        }
 
 
 class _Trials(tune.search.Searcher):  # type: ignore[misc]
@@ -160,17 +164,17 @@ class _Trials(tune.search.Searcher):  # type: ignore[misc]
             trial.curve = [*earlier, (result["percent"], result["objective"])]
             trial.scores, trial.estimate = result["scored"]
             self.study.save()
-            if not result.get("whole"):
+            if not result.get("delivered"):
                 say(f"{trial.name}: {result['objective']:.1f} at {result['percent']:.0f}% of adaptation")
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        if result and result.get("whole"):
+        if result and result.get("delivered"):
             self.on_trial_result(trial_id, result)
         self._end(self.running.pop(trial_id)[0], {"failure": "Its process died."} if error or not result else result)
 
     def _end(self, trial: Trial, result: dict[str, Any]) -> None:
-        trial.error = result.get("failure")
-        trial.state = "failed" if trial.error else "finished" if result.get("whole") else "stopped"
+        trial.error, trial.delivered = result.get("failure"), result.get("delivered")
+        trial.state = "failed" if trial.error else "finished" if result.get("delivered") else "stopped"
         self.study.save()
         say(f"{trial.name} {trial.state}: {trial.error or f'{trial.objective:.1f}'}")
 

@@ -110,9 +110,10 @@ def test_the_mlflow_ui_compares_the_trials(swept, store):
         row = page.locator("tr", has=page.get_by_text("adapt.lr", exact=True))
         row.wait_for()
         assert all(value in row.inner_text() for value in ("0.005", "1e-09", "2e-09"))
-        page.locator("a[href*=metric]", has_text="teacher/target_val/ap50").click()
-        page.locator(".scatterlayer .trace").nth(2).wait_for(state="attached")
-        assert page.locator(".scatterlayer .trace").count() == 3
+        curve = '"teacher%2Ftarget_val%2Fap50"'  # its link is in a table that draws only the rows in view
+        page.goto(f"{address}/#/metric?runs={ids}&metric={curve}&{experiments}&plot_metric_keys=[{curve}]&x_axis=step")
+        page.locator(".scatterlayer .trace").nth(5).wait_for(state="attached")
+        assert page.locator(".scatterlayer .trace").count() == 2 * 3  # each curve as it is, and smoothed
         assert seen.outside == []
 
 
