@@ -16,7 +16,7 @@ from user_files import text
 
 # The second trial diverges. The last two learn nothing, and so fall behind the first.
 SPACE = "adapt.lr: [1e30, 1e-9, 2e-9]\n"
-SHORT = [*TINY, "burn_in.steps=60", "burn_in.lr=5e-3", "adapt.lr=5e-3", "adapt.steps=200", "run.log_every=10"]
+SHORT = [*TINY, "burn_in.steps=15", "burn_in.lr=5e-3", "adapt.lr=5e-3", "adapt.steps=200", "run.log_every=10"]
 
 
 def trials_of(out):
@@ -36,6 +36,8 @@ def swept(scenes, tmp_path_factory):
         "--out",
         "runs/s",
         "--asha",
+        "--concurrency",
+        "1",
         "--objective",
         "target-ap50",
         "--seed",
@@ -134,7 +136,7 @@ def test_a_comparison_has_its_baselines_reuses_runs_and_flags_a_mismatch(swept, 
     assert names == ["source-only", "target_bn", "ht", "trial-000 (ht) [mismatch]", "oracle"]
     result = json.loads((tmp_path / "result.json").read_text())
     [flag] = result["warnings"]
-    assert "burn_in.steps is 60, not 4" in flag
+    assert "burn_in.steps is 15, not 4" in flag
     assert "the target data" in flag
     assert all("Mismatch" in (tmp_path / name).read_text() for name in ("table.md", "table.tex"))
     assert "Mismatch" in read_report(tmp_path / "report.html")
