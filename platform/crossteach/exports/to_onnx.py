@@ -71,7 +71,7 @@ def write_onnx(model: Model, file: Path) -> None:
     outputs = (
         f"Up to {MOST_BOXES}, best first. boxes are x1, y1, x2, y2 in the resized image. Drop those under min_score."
     )
-    about = {"crossteach_onnx": FORMAT, "classes": spec.classes, "min_score": model.min_score}
+    about = {"crossteach_onnx": FORMAT, "network": "teacher", "classes": spec.classes, "min_score": model.min_score}
     for key, value in {**about, "preprocessing": preprocessing, "outputs": outputs}.items():
         program.model.metadata_props[key] = json.dumps(value)
     for node in program.model.graph.all_nodes():
