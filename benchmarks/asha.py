@@ -30,7 +30,7 @@ DATA = {
 
 def result_of(home: Path, out: Path, *words: object) -> Any:
     if not (out / "result.json").exists():
-        command = [Path(sys.executable).with_name("crossteach"), *map(str, words), "--out", out]
+        command = [str(word) for word in (Path(sys.executable).with_name("crossteach"), *words, "--out", out)]
         subprocess.run(command, env={**os.environ, "CROSSTEACH_HOME": str(home)}, stdout=sys.stderr, check=True)
     return json.loads((out / "result.json").read_bytes())
 
