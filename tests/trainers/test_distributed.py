@@ -14,6 +14,8 @@ import torch
 
 import distributed_cases as cases
 import tiny
+from crossteach_trainers.engine.events import Saved
+from crossteach_trainers.engine.run import Run
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
@@ -77,14 +79,18 @@ def test_three_workers_resume_bit_for_bit(data, tmp_path):
     "device",
     ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))],
 )
-def test_a_job_runs_under_torchrun(device, data, tmp_path):
-    (tmp_path / "job.json").write_text(json.dumps(asdict(tiny.job(data, tmp_path, {"run.device": device}))))
+def test_a_job_resumes_under_torchrun_with_another_number_of_workers(device, data, tmp_path):
+    job = tiny.job(data, tmp_path, {"run.device": device})
+    next(event for event in Run(job).events() if isinstance(event, Saved) and event.step == 6)
+    (tmp_path / "job.json").write_text(json.dumps(asdict(job)))
+    workers = min(2, torch.cuda.device_count()) if device == "cuda" else 2
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--master-port={port}"]
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": LOOPBACK, "NCCL_SOCKET_IFNAME": LOOPBACK}
-    command = [*torchrun, "-m", "crossteach_trainers", tmp_path / "job.json"]
+    command = [*torchrun, f"--nproc-per-node={workers}", "-m", "crossteach_trainers", tmp_path / "job.json"]
     done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300)
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout.splitlines()[-1])["row"] == "final"
+    assert "Resuming adapt after its step 2" in done.stdout
+    assert json.loads(done.stdout.splitlines()[-1])["event"] == "Delivered"
     assert (tmp_path / "model.safetensors").exists()
