@@ -13,6 +13,7 @@ from torch import nn
 
 from ..config import RunConfig
 from ..errors import UserError
+from ..ops.winograd import use_winograd
 
 M = TypeVar("M", bound=nn.Module)
 T = TypeVar("T")
@@ -59,6 +60,8 @@ class Runtime:
             torch.set_num_threads(cores)
 
     def place(self, module: M) -> M:
+        if self.device.type == "cpu" and self.precision == "fp32" and torch.cpu._is_avx2_supported():
+            use_winograd(module)
         return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
 
 
