@@ -37,7 +37,7 @@ def result_of(home: Path, out: Path, *words: object) -> Any:
 
 def main(pair: Path, scratch: Path, cold: int) -> None:
     given = [*(f"{name}.path={pair / file}" for name, file in DATA.items()), *SHORT.split()]
-    search = ["vt-thresholds", "--trials", TRIALS, "--objective", "target-ap50", "--concurrency", 1]
+    search = ["vt-thresholds", f"--trials={TRIALS}", "--search=random", "--objective=target-ap50", "--concurrency=1"]
     swept = result_of(scratch / "home", scratch / "sweep", "sweep", *search, *given)
     os.environ["CROSSTEACH_HOME"] = str(scratch / "home")
 

@@ -69,13 +69,13 @@ def mostly_heavy_vehicles(samples: list[Sample]) -> list[Sample]:
     return [s for i, s in enumerate(samples) if {name for name, _ in s.boxes} <= {"bus", "truck"} or i % 5 == 0]
 
 
-def four_in_one(samples: list[Sample], side: int = 160) -> list[Sample]:
-    """Objects at half their size."""
-    mosaics = []
-    for start in range(0, len(samples) - 3, 4):
-        canvas, boxes = Image.new("RGB", (2 * side, 2 * side)), []
-        for place, sample in enumerate(samples[start : start + 4]):
-            image, left, top = opened(sample), place % 2 * side, place // 2 * side
+def tiled(samples: list[Sample], across: int = 2, side: int = 160) -> list[Sample]:
+    """Several images in one, and so smaller objects."""
+    mosaics, count = [], across**2
+    for start in range(0, len(samples) - count + 1, count):
+        canvas, boxes = Image.new("RGB", (across * side,) * 2), []
+        for place, sample in enumerate(samples[start : start + count]):
+            image, left, top = opened(sample), place % across * side, place // across * side
             canvas.paste(image.resize((side, side)), (left, top))
             scale = np.array([side / image.width, side / image.height] * 2)
             boxes += [(name, (scale * box + [left, top, 0, 0]).tolist()) for name, box in sample.boxes]
@@ -89,7 +89,8 @@ def main(data: Path, out: Path) -> None:
     pairs = {
         "street-30-images": {**street, "target_train": street["target_train"][:30]},
         "street-heavy-vehicles": in_target(street, mostly_heavy_vehicles),
-        "street-half-size": in_target(street, four_in_one),
+        "street-half-size": in_target(street, tiled),
+        "street-small-objects": {split: tiled(samples, 4) for split, samples in street.items()},
         "microscopes-grey": in_target(cells, grey_and_noisy),
         "microscopes-no-shift": {
             **cells,

@@ -18,8 +18,8 @@ from crossteach.settings import RECIPES, from_file
 
 STEPS = 5
 CASES = {
-    "CPU defaults, `ht` on `fcos`": {},
-    "GPU defaults, `ht` on `fcos`": from_file(RECIPES / "default-gpu.yaml"),
+    "CPU defaults, `ht` on `fcos`": {"method": "ht"},
+    "GPU defaults, `ht` on `fcos`": {**from_file(RECIPES / "default-gpu.yaml"), "method": "ht"},
     "`vt` on YOLOv5-L": {"method": "vt", "detector": "yolov5", "model.weights": "yolov5l.yaml"},
 }
 

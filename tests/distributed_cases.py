@@ -17,7 +17,7 @@ from crossteach_trainers.engine.step import Stepper
 from crossteach_trainers.evaluation.inference import detect_all
 
 PAIRS = [(method, detector) for method in ("vt", "ht") for detector in ("fcos", "yolo")]
-PAIRS += [("aldi", "yolov5"), ("at", "faster-rcnn")]
+PAIRS += [("bridge", "yolo"), ("aldi", "yolov5"), ("at", "faster-rcnn")]
 
 
 def my_batches(data, method, count):

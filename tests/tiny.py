@@ -23,6 +23,8 @@ from crossteach_trainers.structures import Boxes, ScoreScale
 CLASSES = ("green", "red")
 CPU = Runtime(torch.device("cpu"), "fp32")
 TINY = {
+    "method": "ht",
+    "detector": "fcos",
     "model.backbone": "test_resnet",
     "model.pretrained": False,
     "model.width": 16,

@@ -15,6 +15,7 @@ from crossteach_trainers.errors import TrainingError, UserError
 
 from . import signals, summaries
 from .console import say, stdout
+from .machine import collect_garbage_rarely
 from .options import Concurrency, Data, Json, Model, of_a_run, of_images, of_labels, taking
 
 app = typer.Typer(
@@ -182,6 +183,7 @@ def ui(port: Annotated[int, Option(help="The port, on loopback.")] = 5000) -> No
 
 
 def main() -> None:
+    collect_garbage_rarely()
     signal.signal(signal.SIGTERM, signals.leave)
     try:
         app(prog_name="crossteach")

@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from crossteach_trainers.config import DataConfig
 from crossteach_trainers.data.dataset import DROPPED, DataRef, Dataset
 from crossteach_trainers.data.shards import Manifest
@@ -17,6 +15,7 @@ from crossteach_trainers.remote import Location, is_remote, locate
 
 from .console import say
 from .cookbook import find_recipe
+from .fitting import small_side
 from .importers.classes import check_map, class_labels
 from .importers.formats import Role, choose_splits
 from .importers.spec import ClassMap, DataSpec
@@ -157,17 +156,12 @@ def leaks(training: dict[str, Dataset], validation: dict[str, Dataset]) -> list[
 
 def concerns(data: dict[str, Dataset], config: DataConfig) -> list[str]:
     """What a user should know about a run's data."""
-    from crossteach_trainers.data.geometry import box_sides  # it imports torch, which `prepare` does without
-
     source = data["source"]
     found = leaks(
         *({name: part for name, part in data.items() if name.endswith("_val") == val} for val in (False, True))
     )
     if set(source.column("digest")) >= set(data["target"].column("digest")):
         found.append("Every target image is also a source image, so there is no new domain to adapt to.")
-    sides = np.sqrt(box_sides(source, config).prod(1))
-    if len(sides) and (tiny := np.mean(sides < TINY_PIXELS)) > 0.2:
-        found.append(
-            f"At data.size={config.size}, {tiny:.0%} of source boxes are under {TINY_PIXELS} pixels. Raise it."
-        )
+    if (side := small_side(source, config)) < TINY_PIXELS:
+        found.append(f"At data.size={config.size}, a fifth of source boxes are under {side:.0f} pixels. Raise it.")
     return found

@@ -78,7 +78,7 @@ def execute(plan: Plan, started: float, parent: Parent | None = None) -> Generat
             for name in (RESULT, REPORT):
                 tracker.log_file(folder.path / name)
             if parent is None:
-                tracker.log_model(folder.path / MODEL, plan.job.config.detector)
+                tracker.log_model(folder.path / MODEL)
         folder.untracked = not tracker.caught_up
         folder.save(seconds())
         for name in (START, LEADER):

@@ -46,7 +46,7 @@ class Predictor:
 
             detector, self.min_score, *_ = load_model(file)
         self.runtime = Runtime.choose(RunConfig(precision=precision))
-        self.detector, self.classes = self.runtime.place(detector), detector.spec.classes
+        self.detector, self.classes = self.runtime.place(detector.for_inference()), detector.spec.classes
 
     def detect(self, rows: Iterable[Row], **limits: Any) -> Iterator[tuple[Row, "Found"]]:
         from crossteach_trainers.evaluation.inference import Rows, detect_all

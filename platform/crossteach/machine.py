@@ -1,5 +1,7 @@
 """This machine: its cores, and the folders where crossteach keeps things between runs."""
 
+import atexit
+import gc
 import os
 from pathlib import Path
 
@@ -10,6 +12,12 @@ from crossteach_trainers.remote import Location, is_remote, locate
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def collect_garbage_rarely() -> None:
+    """For a process of our own. Python would scan all of torch many times as it is imported, and at the exit."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def absolute(path: str | Path, base: Path | None = None) -> Path:

@@ -88,10 +88,8 @@ def of_a_run(
         str | None, Option(metavar="DATA", help="Default: the source's own, or a held-out tenth.")
     ] = None,
     target_val: Annotated[str | None, Option(metavar="DATA", help="Labelled target images, for scores only.")] = None,
-    method: Annotated[str | None, Option(help=f"{', '.join(METHODS)}, or module:Class. Default: ht.")] = None,
-    detector: Annotated[
-        str | None, Option(help=f"{', '.join(DETECTORS)}, or module:Class. Default: fcos, or yolo with --weights.")
-    ] = None,
+    method: Annotated[str | None, Option(help=f"{', '.join(METHODS)}, or module:Class. Default: bridge.")] = None,
+    detector: Annotated[str | None, Option(help=f"{', '.join(DETECTORS)}, or module:Class. Default: yolo.")] = None,
     weights: Annotated[
         str | None, Option(help="Your .pt file, an earlier run, or an Ultralytics model's name or .yaml.")
     ] = None,

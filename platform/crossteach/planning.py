@@ -15,6 +15,7 @@ from . import cluster
 from .console import say
 from .cookbook import find_recipe
 from .datasets import concerns, job_data, make_job
+from .fitting import fit_size, fit_steps
 from .machine import absolute
 from .plugins import check_pair
 from .settings import RECIPES, Experiment, Settings, anchored, build, check_exists, flatten, from_file
@@ -22,7 +23,6 @@ from .shared_storage import shared
 from .weights import OwnModel, own_model
 
 Data = str | Path | Mapping[str, Any] | None
-TARGET_EPOCHS = 12
 _KEYS = {"weights": "model.weights", "workers": "run.workers"}
 
 
@@ -88,19 +88,24 @@ def make_plan(*layers: Settings) -> Plan:
     given = {key: value for layer in layers for key, value in layer.items()}
     own = own_model(given.get("model.weights"))
     experiment = resolve(*layers, own=own)
-    job = make_job(experiment, own.classes if own else ())  # programs that use the model go by its classes' numbers
+    first = own.classes if own else ()  # programs that use the model go by its classes' numbers
+    job = make_job(experiment, first)
     if own is not None and not experiment.recipe:
         if lost := _not_among(own.classes, job.classes):
             say(f"The source lacks {len(lost)} of the model's classes, such as {lost[0]!r}, and so will the result.")
         if new := _not_among(job.classes, own.classes):
             say(f"{own.origin} lacks {', '.join(map(repr, new[:20]))}, so it first trains on the source.")
-            experiment = resolve(*layers, own=own.as_backbone())
-            job = make_job(experiment, own.classes)
+            experiment = resolve(*layers, own=(own := own.as_backbone()))
+            job = make_job(experiment, first)
         elif "burn_in.steps" not in given:
             say(f"{own.origin} knows the source's classes, so there is no burn-in.")
             experiment = replace(experiment, burn_in=replace(experiment.burn_in, steps=0))
+    sized = experiment.recipe or {"data.size", "data.short_side"} & {*given, *(own.defaults if own else ())}
+    if not sized and (data := fit_size(experiment.data, Dataset(job.source))) != experiment.data:
+        say(f"The source's objects are small, so data.size is {data.size}, and data.crop is {data.crop}.")
+        job = make_job(experiment := replace(experiment, data=data), first)
     if not experiment.recipe and "adapt.steps" not in given:
-        experiment = _fit_steps(experiment, len(Dataset(job.target)))
+        experiment = replace(experiment, adapt=fit_steps(experiment.adapt, experiment.data.batch, Dataset(job.target)))
     job = replace(job, config=experiment.config)
     check_pair(job.config)
     return Plan(experiment, shared(job), job_data(job), own.origin if own else None)
@@ -122,7 +127,9 @@ def resolve(*layers: Settings, own: OwnModel | None = None) -> Experiment:
     for name in ("source", "target", "out"):
         if not {name, f"{name}.path"} & given:
             raise UserError(f"--{name} is missing. A run needs --source, --target and --out.")
-    experiment = build(*layers)
+    if (experiment := build(*layers)).method == "ht" and experiment.model.weights is None:
+        layers = ({"detector": "fcos"}, *layers)  # the paper's. The default has no IoU score to harmonise.
+        experiment = build(*layers)
     run = experiment.run
     gpus = 0 if run.device == "cpu" else cluster.gpus()
     if gpus or run.device == "cuda":
@@ -135,9 +142,3 @@ def resolve(*layers: Settings, own: OwnModel | None = None) -> Experiment:
         return build({} if recipe else from_file(RECIPES / "default-gpu.yaml"), *layers, {"run.device": "cuda"})
     suited = RECIPES / f"default-cpu-{experiment.detector}.yaml"
     return build(from_file(suited) if suited.is_file() and not recipe else {}, *layers, {"run.device": "cpu"})
-
-
-def _fit_steps(experiment: Experiment, target_images: int) -> Experiment:
-    """A small target has little more to teach after a few epochs."""
-    adapt, enough = experiment.adapt, TARGET_EPOCHS * target_images // experiment.data.batch
-    return replace(experiment, adapt=replace(adapt, steps=min(adapt.steps, max(enough, adapt.steps // 3))))

@@ -108,8 +108,6 @@ def from_words(words: Iterable[str]) -> Settings:
 
 def build(*layers: Settings) -> Experiment:
     flat = {key: value for layer in layers for key, value in layer.items()}
-    if flat.get("model.weights") is not None:
-        flat.setdefault("detector", "yolo")
     nested: dict[str, Any] = {}
     for key, value in flat.items():
         in_map = _MAP_KEY.fullmatch(key)

@@ -179,11 +179,11 @@ class Tracker:
 
         self._courier.send(upload)
 
-    def log_model(self, path: Location, detector: str) -> None:
+    def log_model(self, path: Location) -> None:
         """As a pyfunc model that carries its own code, at runs:/<id>/model."""
         folder = tempfile.TemporaryDirectory()  # it goes when the upload below is done with
         with on_disk(path) as file:
-            _save_pyfunc(Path(folder.name, "model"), file, detector)
+            _save_pyfunc(Path(folder.name, "model"), file)
 
         def upload() -> None:
             self.client.log_artifacts(self.run_id, f"{folder.name}/model", "model")
@@ -192,8 +192,10 @@ class Tracker:
         self._courier.send(upload)
 
 
-def _save_pyfunc(folder: Path, file: Path, detector: str) -> None:
-    mlflow = mlflow_module()
+def _save_pyfunc(folder: Path, file: Path) -> None:
+    from crossteach_trainers.detectors.store import read_spec
+
+    mlflow, spec = mlflow_module(), read_spec(file)
     schema = mlflow.types.schema
     parts = {
         "boxes": schema.Array(schema.Array("double")),
@@ -205,13 +207,13 @@ def _save_pyfunc(folder: Path, file: Path, detector: str) -> None:
         schema.Schema([schema.ColSpec(kind, name) for name, kind in parts.items()]),
         schema.ParamSchema([schema.ParamSpec("min_score", "double", -1.0)]),  # below 0: the model's own
     )
-    needs = (*MODEL_NEEDS, *(["ultralytics"] if detector.startswith("yolo") else []))
+    needs = (*MODEL_NEEDS, *(["ultralytics"] if spec.network else []))
     with warnings.catch_warnings(record=True):  # advice on signatures
         mlflow.pyfunc.save_model(
             str(folder),
             python_model=str(Path(__file__).with_name("mlflow_model.py")),
             artifacts={"model": str(file)},
-            code_paths=[*crossteach_trainers.__path__, *files_of(detector)],
+            code_paths=[*crossteach_trainers.__path__, *files_of(spec.detector)],
             signature=signature,
             pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in needs],
         )

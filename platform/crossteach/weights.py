@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from crossteach_trainers.config import ARCHITECTURE
 from crossteach_trainers.engine.job import MODEL
 from crossteach_trainers.errors import UserError
 from crossteach_trainers.files import cache_folder, copy_file, described, on_disk
@@ -79,7 +80,7 @@ def _read(file: Path, origin: str) -> OwnModel:
 
     if file.suffix == SUFFIX:
         spec = read_spec(file)
-        sections = {name: asdict(spec)[name] for name in ("detector", "model", "fcos", "yolov5", "rcnn")}
+        sections = {name: asdict(spec)[name] for name in ARCHITECTURE}
         sizes = {"data.size": spec.size, "data.short_side": spec.short_side}
         return OwnModel(str(file), origin, spec.classes, sizes, flatten(sections))
     from crossteach_trainers.detectors.ultralytics_files import read_weights

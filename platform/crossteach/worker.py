@@ -9,6 +9,7 @@ from typing import Any
 from crossteach_trainers.engine.job import Job
 from crossteach_trainers.errors import Stopped, TrainingError, UserError
 
+from .machine import collect_garbage_rarely
 from .nodes import LESS_MEMORY, adopt, meeting_place
 
 
@@ -38,6 +39,7 @@ class Channel:
 
 
 def train_on_worker(job: Job, channel: Any, access: dict[str, str]) -> None:
+    collect_garbage_rarely()
     import ray
 
     from crossteach_trainers.engine import collectives

@@ -1,10 +1,14 @@
 """Which images and classes a run gets."""
 
+import re
+
 import pytest
+from PIL import Image
 
 import crossteach
 from crossteach import UserError
 from crossteach.datasets import concerns, job_data, make_job
+from crossteach.planning import make_plan
 from crossteach.settings import anchored, build, flatten
 from crossteach_trainers.config import DataConfig
 from user_files import TRUTH, coco, pictures, text, yolo_labels
@@ -12,6 +16,10 @@ from user_files import TRUTH, coco, pictures, text, yolo_labels
 
 def job(**settings):
     return make_job(build(anchored(flatten({"out": "unused", **settings}))))
+
+
+def planned(**settings):
+    return make_plan(anchored(flatten({"out": "unused", "run.device": "cpu", **settings}))).job.config
 
 
 def sizes(made):
@@ -88,7 +96,31 @@ def test_classes_match_by_name_or_through_a_map(tmp_path, target):
 def test_leaks_a_missing_shift_and_tiny_boxes_are_reported(tmp_path):
     source = text(pictures(tmp_path / "s") / "x.json", coco())
     data = job_data(job(source=source, source_val=source, target=source))
-    leak, _, same, tiny = concerns(data, DataConfig(size=32))
+    leak, _, same, small = concerns(data, DataConfig(size=32))
     assert "3 of the 3 images in source_val are also in source" in leak
     assert "no new domain" in same
-    assert "under 8 pixels" in tiny
+    assert re.search("a fifth of source boxes are under [1-7] pixels", small)
+
+
+@pytest.mark.parametrize(
+    ("side", "box", "given", "size", "crop"),
+    [
+        (1120, 100, {}, 224, None),  # 20 pixels at the default size
+        (1120, 56, {}, 320, 288),  # 16 pixels at 320
+        (1120, 10, {}, 448, 288),  # no more than twice the default
+        (256, 4, {}, 256, 288),  # nor than the images
+        (1120, 10, {"data.size": 224}, 224, None),
+    ],
+)
+def test_small_objects_raise_the_size_unless_it_is_given(side, box, given, size, crop, tmp_path, target):
+    text(tmp_path / "s" / "dot.txt", f"0 0.5 0.5 {box / side} {box / side}")
+    source = text(tmp_path / "s" / "classes.txt", "dot").parent
+    Image.new("L", (side, side)).save(source / "dot.png")
+    data = planned(source=source, source_val=source, target=target, **given).data
+    assert (data.size, data.crop) == (size, crop)
+
+
+def test_ht_takes_its_papers_detector_unless_another_is_given(tmp_path, target):
+    data = {"source": yolo(tmp_path / "s", train=9), "target": target}
+    cases = {}, {"method": "ht"}, {"method": "ht", "detector": "yolo"}
+    assert [planned(**data, **case).detector for case in cases] == ["yolo", "fcos", "yolo"]

@@ -13,6 +13,7 @@ from shipped import assert_agree, from_onnx, wide_and_tall
 
 DETECTORS = {
     "fcos": {},
+    "yolo": {"detector": "yolo"},
     "yolov5": {"detector": "yolov5"},
     "faster-rcnn": {"detector": "faster-rcnn"},
     "yolo26": {"detector": "yolo", "model.weights": "yolo26n.yaml"},

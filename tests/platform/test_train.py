@@ -59,7 +59,7 @@ def test_the_folder_and_the_terminal(trained):
         "model.safetensors",
     }
     assert [path.name for path in trained.cwd.iterdir()] == ["runs"]
-    assert (trained.result["method"], trained.result["detector"], trained.result["weights"]) == ("vt", "fcos", "random")
+    assert (trained.result["method"], trained.result["detector"], trained.result["weights"]) == ("vt", "yolo", "random")
     assert trained.result["burn_in"]["source_val"]["ap50"] > 20
     for row in ("burn_in", "target_bn", "final", "delivered"):
         assert re.search(rf"{row} .* {trained.result[row]['target_val']['ap50']:.1f} ", trained.done.stdout)

@@ -7,14 +7,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from torch.utils.data import default_collate
 
 import tiny
 from crossteach_trainers.config import DataConfig, StrongConfig
 from crossteach_trainers.data import shards
 from crossteach_trainers.data.dataset import DROPPED, Dataset
 from crossteach_trainers.data.geometry import Placement, draw_placement, fit, render, training_canvas
-from crossteach_trainers.data.strong import distort, draw_distortion
+from crossteach_trainers.data.strong import _blurred, distort
 from crossteach_trainers.errors import UserError
 from crossteach_trainers.structures import Boxes
 
@@ -103,23 +102,29 @@ def test_wide_images_get_a_wide_canvas():
 
 def distorted(images, **settings):
     config = StrongConfig(**{"jitter": 0, "grey": 0, "blur": 0, "erase": (), **settings})
-    draws = [draw_distortion(config, (32, 32), np.random.default_rng(seed)) for seed in range(len(images))]
-    return distort(images, default_collate(draws))
+    return np.stack([distort(image, config, np.random.default_rng(seed)) for seed, image in enumerate(images)])
 
 
 def test_the_strong_view_does_what_is_drawn_and_per_image():
-    images = torch.rand(1, 3, 32, 32, generator=torch.Generator().manual_seed(0)).repeat(3, 1, 1, 1)
-    before = images.clone()
-    torch.testing.assert_close(distorted(images), images)
-    grey = 0.299 * images[:, 0] + 0.587 * images[:, 1] + 0.114 * images[:, 2]
-    torch.testing.assert_close(distorted(images, grey=1), grey[:, None].expand_as(images))
+    images = np.random.default_rng(0).integers(256, size=(1, 32, 48, 3), dtype=np.uint8).repeat(3, 0)
+    before = images.copy()
+    assert np.array_equal(distorted(images), images)
+    assert np.abs(distorted(images, grey=1) - (images @ [0.299, 0.587, 0.114])[..., None]).max() < 0.51
     assert distorted(images, blur=1).std((1, 2, 3)).min() < 0.5 * images.std()
-    erased = (distorted(images, erase=(1.0,)) - images).abs().amax(1) > 1e-4
-    assert ((erased.float().mean((1, 2)) > 0.01) & (erased.float().mean((1, 2)) < 0.13)).all()
+    erased = (distorted(images, erase=(1.0,)) != images).any(3).mean((1, 2))
+    assert ((erased > 0.01) & (erased < 0.13)).all()
     for setting in ({"jitter": 1}, {"blur": 1}, {"erase": (1.0,)}):
         first, second, _ = distorted(images, **setting)
-        assert not torch.allclose(first, second)
-    assert torch.equal(images, before)
+        assert not np.array_equal(first, second)
+    assert np.array_equal(images, before)
+
+
+def test_the_blur_is_gaussian():
+    """With σ = 1 the taps are 0.054, 0.244 and 0.403, so a line of 200 spreads to 11, 49 and 81."""
+    line = np.zeros((9, 9, 3), np.uint8)
+    line[:, 4] = 200
+    assert _blurred(line, 1.0)[0, :, 0].tolist() == [0, 0, 11, 49, 81, 49, 11, 0, 0]
+    assert np.array_equal(_blurred(line.swapaxes(0, 1), 1.0), _blurred(line, 1.0).swapaxes(0, 1))
 
 
 def test_workers_share_one_global_batch(data):

@@ -6,7 +6,7 @@ import tiny
 from crossteach_trainers.data.dataset import Dataset
 from crossteach_trainers.evaluation.calibration import score_scale
 from crossteach_trainers.evaluation.inference import Found, Rows, detect_all
-from crossteach_trainers.evaluation.label_free import agreement, restyle
+from crossteach_trainers.evaluation.label_free import agreement, recolour
 from crossteach_trainers.evaluation.rules import average_precision
 
 A, B, ELSEWHERE = [0, 0, 10, 10], [20, 20, 30, 30], [50, 50, 60, 60]
@@ -72,11 +72,11 @@ def test_agreement_matches_a_hand_calculation():
     assert agreement([boxes_found()], [boxes_found()], 0.5, [0]) == 0
 
 
-def test_a_restyled_image_takes_the_others_tones_and_its_lack_of_colour():
+def test_a_recoloured_image_takes_the_others_tones_and_its_lack_of_colour():
     random = np.random.default_rng(0)
     picture = Image.fromarray(random.integers(256, size=(40, 40, 3), dtype=np.uint8))
     dark = Image.fromarray(random.integers(10, 50, (30, 30), np.uint8)).convert("RGB")
-    restyled = np.asarray(restyle(picture, dark))
-    assert (restyled.min(), restyled.max(), np.ptp(restyled, axis=2).max()) == (10, 49, 0)
-    assert np.corrcoef(restyled[..., 0].ravel(), np.asarray(picture.convert("L")).ravel())[0, 1] > 0.95
-    assert np.array_equal(restyle(picture, picture), picture)
+    recoloured = np.asarray(recolour(picture, dark))
+    assert (recoloured.min(), recoloured.max(), np.ptp(recoloured, axis=2).max()) == (10, 49, 0)
+    assert np.corrcoef(recoloured[..., 0].ravel(), np.asarray(picture.convert("L")).ravel())[0, 1] > 0.95
+    assert np.array_equal(recolour(picture, picture), picture)

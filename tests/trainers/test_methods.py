@@ -187,7 +187,7 @@ def test_vt_without_pseudo_labels_still_uses_every_parameter(data):
     assert all(parameter.grad is not None for parameter in method.parameters() if parameter.requires_grad)
 
 
-@pytest.mark.parametrize("name", ["vt", "ht"])
+@pytest.mark.parametrize("name", ["bridge", "vt", "ht"])
 def test_a_method_never_looks_at_labels_that_target_views_carry(name, data):
     labelled = tiny.batch(data, tiny.config())
     bare = Batch(labelled.source, *(view._replace(boxes=None) for view in labelled[1:]))
@@ -262,7 +262,9 @@ def test_hm_rank_trains_on_s_alone(data):
     assert method(batch, 1.0)["target/box"].count == method.pseudo_labels.sum() < 20
 
 
-@pytest.mark.parametrize(("name", "detector"), [("vt", "yolov5"), ("ht", "fcos"), ("aldi", "faster-rcnn")])
+@pytest.mark.parametrize(
+    ("name", "detector"), [("bridge", "yolo"), ("vt", "yolov5"), ("ht", "fcos"), ("aldi", "faster-rcnn")]
+)
 def test_accumulation_gives_the_step_of_the_whole_batch(name, detector, data):
     changes = {
         "method": name,

@@ -15,6 +15,7 @@ from crossteach_trainers.ops.ema import ema_update
 from crossteach_trainers.ops.regions import pool_regions
 from crossteach_trainers.ops.saliency import reverse_gradient, saliency
 from crossteach_trainers.ops.schedules import cosine, ramp
+from crossteach_trainers.ops.suppression import suppress
 from crossteach_trainers.structures import Boxes, Dense
 
 LN2 = math.log(2)
@@ -49,7 +50,7 @@ def test_overlaps_agree_with_torchvision(seed):
 def test_suppression_is_torchvisions_for_each_image(seed):
     torch.manual_seed(seed)
     found = Boxes(random_boxes(seed, 3, 30), torch.randint(3, (3, 30)), torch.rand(3, 30), torch.rand(3, 30) < 0.7)
-    kept = boxes.suppress(found, 0.3, 10)
+    kept = suppress(found, 0.3, 10)
     for i in range(3):
         xyxy, labels, scores = (part[i][found.valid[i]] for part in found[:3])
         expected = torchvision.ops.batched_nms(xyxy, scores, labels, 0.3)[:10]

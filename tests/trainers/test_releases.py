@@ -17,7 +17,8 @@ from crossteach_trainers.detectors.base import per_location
 from crossteach_trainers.evaluation.inference import Found
 from crossteach_trainers.evaluation.rules import average_precision
 from crossteach_trainers.methods.thresholds import Caps
-from crossteach_trainers.ops.boxes import from_distances, grid, suppress
+from crossteach_trainers.ops.boxes import from_distances, grid
+from crossteach_trainers.ops.suppression import suppress
 from crossteach_trainers.structures import Batch, Dense, Features, ScoreScale, View
 
 

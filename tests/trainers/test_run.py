@@ -56,8 +56,9 @@ def test_a_run_scores_target_statistics_on_its_last_source_weights(method, rows,
     [
         {"method": "vt", "detector": "yolo", "vt.alpha": 0.9},
         {"method": "ht", "run.precision": "bf16", "optimizer.name": "sgd"},
+        {"method": "bridge", "adapt.batch_norm": "auto"},
     ],
-    ids=["vt", "ht"],
+    ids=["vt", "ht", "bridge"],
 )
 def test_stopped_and_resumed_is_uninterrupted_bit_for_bit(changes, data, tmp_path):
     whole, weights = finish(tiny.job(data, tmp_path / "whole", changes))
@@ -196,7 +197,7 @@ def test_the_trainers_import_neither_the_platform_nor_ray_nor_mlflow():
     script = """
 import importlib, pkgutil, sys, crossteach_trainers as package
 names = [module.name for module in pkgutil.walk_packages(package.__path__, "crossteach_trainers.")]
-[importlib.import_module(name) for name in names if "yolo" not in name and "ultralytics" not in name]
+[importlib.import_module(name) for name in names if "ultralytics" not in name]
 assert "ultralytics" not in sys.modules
 [importlib.import_module(name) for name in names]
 print(len(names) > 30, sorted({"crossteach", "ray", "mlflow"} & set(sys.modules)))

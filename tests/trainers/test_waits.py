@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import tiny
 from crossteach_trainers.engine.step import Stepper
-from crossteach_trainers.ops import boxes
+from crossteach_trainers.ops import suppression
 
 READS = {"tolist", "item", "numpy", "cpu", "new_tensor", "__bool__", "__int__", "__float__", "__index__"}
 SIZED_BY_VALUES = ("nonzero", "masked_select", "unique", "nms", "bincount")
@@ -49,9 +49,9 @@ def waits(changes, data):
 
 
 @pytest.mark.parametrize("detector", ["fcos", "yolo", "yolov5"])
-@pytest.mark.parametrize(("method", "most"), [("ht", 1), ("vt", 5)])
+@pytest.mark.parametrize(("method", "most"), [("ht", 1), ("vt", 5), ("bridge", 5)])
 def test_a_step_waits_a_few_times_whatever_the_batch_and_the_boxes(method, most, detector, data, monkeypatch):
-    monkeypatch.setitem(boxes.MOST_IN_ONE_NMS, "cpu", boxes.MOST_IN_ONE_NMS["cuda"])
+    monkeypatch.setitem(suppression.MOST_IN_ONE_NMS, "cpu", suppression.MOST_IN_ONE_NMS["cuda"])
     pair = {"method": method, "detector": detector}
     few = waits({**pair, "data.batch": 2, "pseudo.threshold": 1.0}, data)
     assert few == waits({**pair, "data.batch": 7, "pseudo.threshold": 0.0}, data)

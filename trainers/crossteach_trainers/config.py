@@ -11,6 +11,9 @@ T = TypeVar("T")
 BatchNorm = Literal["auto", "target", "separate", "mixed", "frozen"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Rule = Literal["coco", "voc07", "voc", "yolov5"]
+# The parts of a `Config` that say which network there is, and those that say how it is burnt in.
+ARCHITECTURE = ("detector", "model", "fcos", "yolov5", "rcnn")
+BURN_IN_SETTINGS = ("seed", "data", "strong", "optimizer", "burn_in")
 
 
 def setting(default: T, description: str, **bounds: float) -> T:
@@ -58,10 +61,11 @@ class RcnnConfig:
 
 @dataclass(frozen=True)
 class DataConfig:
-    size: int = setting(224, "An image's longer side, in pixels.", ge=64, le=4096)
+    size: int = setting(224, "An image's longer side, in pixels. Unless set, small objects raise it.", ge=64, le=4096)
     short_side: int | None = setting(
         None, "If set, the shorter side instead, with `size` as a cap on the longer.", ge=32
     )
+    crop: int | None = setting(None, "If set, training sees a random part of an image, at most this wide.", ge=64)
     batch: int = setting(8, "Images per domain in a step, over all workers.", ge=1, le=4096)
     zoom: tuple[float, float] = setting((0.7, 1.4), "Range of the random zoom in both views.")
     flip: float = share(0.5, "Chance of a horizontal flip in both views.")
@@ -127,6 +131,12 @@ class PseudoConfig:
 
 
 @dataclass(frozen=True)
+class BridgeConfig:
+    restyle: float = share(0.5, "Chance that a source image takes a target image's appearance.")
+    zoom: float = setting(1.3, "The student sees a target image up to this many times larger or smaller.", ge=1, le=4)
+
+
+@dataclass(frozen=True)
 class AtConfig:
     domain_weight: float = setting(0.1, "Weight of the discriminator's loss.", ge=0)
     reversal: float = setting(1.0, "Scale of the reversed gradient.", ge=0)
@@ -188,9 +198,11 @@ class RunConfig:
 
 @dataclass(frozen=True)
 class Config:
-    method: str = setting("ht", "`ht`, `vt`, `at`, `mean-teacher`, `aldi`, `source-only`, `oracle`, or `module:Class`.")
+    method: str = setting(
+        "bridge", "`bridge`, `ht`, `vt`, `at`, `mean-teacher`, `aldi`, `source-only`, `oracle`, or `module:Class`."
+    )
     detector: str = setting(
-        "fcos", "`fcos`, `yolo` (the default with weights), `yolov5`, `faster-rcnn`, or `module:Class`."
+        "yolo", "`yolo`, `fcos`, `yolov5`, `faster-rcnn`, or `module:Class`. Unless set, `ht` takes `fcos`."
     )
     seed: int = setting(0, "Seeds the weights and every random draw.", ge=0, lt=2**32)
     ap_rule: Rule = setting("coco", "How AP is computed: see [methods](methods.md#ap-rules).")
@@ -207,6 +219,7 @@ class Config:
     burn_in: StageConfig = StageConfig()
     adapt: AdaptConfig = AdaptConfig()
     pseudo: PseudoConfig = PseudoConfig()
+    bridge: BridgeConfig = BridgeConfig()
     vt: VtConfig = VtConfig()
     ht: HtConfig = HtConfig()
     at: AtConfig = AtConfig()

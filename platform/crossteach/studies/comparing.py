@@ -25,7 +25,7 @@ from .study import Study, Trial, open_study
 
 TABLES = {"table.md": "markdown", "table.csv": "csv", "table.tex": "latex"}
 # The settings in which two runs of a fair comparison may differ.
-_OWN_TO_A_RUN = re.compile(r"method$|seed$|deliver$|(ht|vt|at|aldi|pseudo|options|oracle)\.")
+_OWN_TO_A_RUN = re.compile(r"method$|seed$|deliver$|(bridge|ht|vt|at|aldi|pseudo|options|oracle)\.")
 
 
 def compare(
@@ -45,12 +45,13 @@ def compare(
     check_counts(seeds=seeds, concurrency=concurrency)
     listed = [name.strip() for name in (methods.split(",") if isinstance(methods, str) else methods) if name.strip()]
     if not listed or options.get("method"):
-        raise UserError("`compare` takes its methods as --methods ht,vt.")
+        raise UserError("`compare` takes its methods as --methods bridge,vt.")
     layers, others = layers_of(experiment, options), [located(folder) for folder in include]
     for folder in others:
         if not (folder / STATE).exists() or read_result(folder) is None:
             raise UserError(f"--include: {folder} is not a finished run.")
     base = make_plan(*layers, {"method": "source-only"})
+    layers.insert(0, {"detector": base.job.config.detector})  # whichever a method would take by itself
     with stderr.capture():
         names = [make_plan(*layers, {"method": name}).job.config.method for name in listed]
     names = list(dict.fromkeys(["source-only", *names, *_oracle(layers)]))

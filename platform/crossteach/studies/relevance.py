@@ -2,9 +2,9 @@
 
 from crossteach_trainers.config import Config
 
-_WITH_PSEUDO_LABELS = ("mean-teacher", "at", "vt", "aldi")
+_WITH_PSEUDO_LABELS = ("bridge", "mean-teacher", "at", "vt", "aldi")
 _METHODS = {  # by a key or its section
-    **{name: (name,) for name in ("ht", "vt", "at", "aldi", "oracle")},
+    **{name: (name,) for name in ("bridge", "ht", "vt", "at", "aldi", "oracle")},
     "pseudo": _WITH_PSEUDO_LABELS,
     "adapt.ramp": ("ht", *_WITH_PSEUDO_LABELS),
     "deliver": ("ht", *_WITH_PSEUDO_LABELS),

@@ -61,7 +61,8 @@ def sweep(
 
     from .search import propose
 
-    layers.insert(0, {"run.evaluate_every": max(1, -(-base.job.config.adapt.steps // SCORINGS))})
+    every = max(1, -(-base.job.config.adapt.steps // SCORINGS))
+    layers.insert(0, {"detector": base.job.config.detector, "run.evaluate_every": every})
     about = {"space": checked.described(), "objective": rule.name}
     with open_study("sweep", locate(base.job.out), identity_of(base) | about, layers, (BEST, TRIALS_CSV)) as study:
         study.tracker.describe(
@@ -117,5 +118,5 @@ def _conclude(study: Study, space: Space, rule: Objective, search: str) -> dict[
     study.tracker.describe({}, {"best": best.name})
     for name in (RESULT, REPORT, BEST, TRIALS_CSV):
         study.tracker.log_file(study.path / name)
-    study.tracker.log_model(study.path / MODEL, chosen.detector)
+    study.tracker.log_model(study.path / MODEL)
     return result

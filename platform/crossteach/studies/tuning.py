@@ -15,6 +15,7 @@ from ray import tune
 from ray.tune.execution import class_cache
 from ray.tune.schedulers import ASHAScheduler
 
+from crossteach_trainers.config import ARCHITECTURE, BURN_IN_SETTINGS
 from crossteach_trainers.engine.events import Progress, Scored
 from crossteach_trainers.engine.job import BURN_IN, TARGET_BN
 from crossteach_trainers.errors import TrainingError, UserError
@@ -33,7 +34,6 @@ from .study import SCORINGS, Study, Trial
 
 REDUCTION = 4  # ASHA keeps a quarter of the trials at their first scoring, and a quarter again at their fourth
 BEAT_SECONDS = 5  # Tune can stop a trial only between two of its results
-_SHAPES_BURN_IN = ("seed", "detector", "model", "fcos", "yolov5", "rcnn", "data", "strong", "optimizer", "burn_in")
 _TUNE = {
     "RAY_AIR_NEW_OUTPUT": "0",  # it prints a banner on stdout
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a failed trial has no objective
@@ -143,7 +143,7 @@ class _Trials(tune.search.Searcher):  # type: ignore[misc]
 
         def key(each: Plan) -> str:
             config = asdict(each.job.config)
-            return fingerprint([config[section] for section in _SHAPES_BURN_IN], each.hashes["source"])
+            return fingerprint([config[section] for section in ARCHITECTURE + BURN_IN_SETTINGS], each.hashes["source"])
 
         def has(each: Plan, file: str) -> bool:
             return (locate(each.job.out) / file).exists()

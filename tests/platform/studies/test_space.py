@@ -11,7 +11,7 @@ from user_files import text
 
 def checked(tmp_path, content, **settings):
     space = read_space(text(tmp_path / "space.yaml", content))
-    return space.checked([space.fixed, settings])
+    return space.checked([{"method": "ht", "detector": "fcos"}, space.fixed, settings])
 
 
 @pytest.mark.parametrize("name", crossteach.spaces())
@@ -31,7 +31,7 @@ def test_dotted_and_nested_keys_mean_the_same_and_take_their_own_types(tmp_path)
     ("content", "settings", "message"),
     [
         ("ht.beta: [0, 1]", {"method": "vt"}, "vt does not read it"),
-        ("ht.beta: [0, 1]", {"detector": "yolo"}, "yolo does not read it"),
+        ("ht.beta: [0, 1]", {"method": "ht", "detector": "yolo"}, "yolo does not read it"),
         ("pseudo.threshold: [0.5, 0.6]", {}, "ht does not read it"),
         ("vt.bins: [5, 9]", {"method": "vt", "vt.caps": False}, "vt.caps is false"),
         ("burn_in.lr: [0.1, 0.2]", {"burn_in.steps": 0}, "no burn-in"),

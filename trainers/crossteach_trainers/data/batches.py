@@ -4,21 +4,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import DataLoader, default_collate
+from torch.utils.data import DataLoader
 
 from ..config import Config, StrongConfig
 from ..structures import Batch, View, map_tensors
 from .dataset import Dataset
 from .geometry import Size, draw_placement, render
-from .strong import Distortion, distort, draw_distortion
-
-T = TypeVar("T")
-Drawn = tuple[View, Distortion]
+from .strong import distort
 
 
 class Purpose(IntEnum):
@@ -45,16 +42,20 @@ class Stream:
     purpose: Purpose
     strong: StrongConfig
 
-    def draw(self, positions: Iterable[int]) -> Drawn:
-        rows, placements, distortions, seeds = [], [], [], []
+    def weak(self, positions: Iterable[int]) -> View:
+        rows, placements, seeds = [], [], []
         for position in positions:
             epoch, place = divmod(position, len(self.data))
             rows.append(self.data[int(_shuffled(len(self.data), self.config.seed, self.purpose, epoch)[place])])
             random = np.random.default_rng([1, self.config.seed, self.purpose, position])
             placements.append(draw_placement(rows[-1], self.canvas, self.config.data, random))
-            distortions.append(draw_distortion(self.strong, self.canvas, random))
             seeds.append(int(random.integers(2**32)))
-        return render(rows, placements, self.canvas)._replace(seeds=torch.tensor(seeds)), default_collate(distortions)
+        return render(rows, placements, self.canvas)._replace(seeds=torch.tensor(seeds))
+
+    def distorted(self, weak: View) -> View:
+        pairs = zip(weak.images.permute(0, 2, 3, 1).numpy(), weak.seeds.tolist(), strict=True)
+        pixels = np.stack([distort(image, self.strong, np.random.default_rng(seed)) for image, seed in pairs])
+        return weak._replace(images=torch.from_numpy(pixels).permute(0, 3, 1, 2))
 
 
 @dataclass(frozen=True)
@@ -66,26 +67,22 @@ class Steps:
     rank: int = 0
     workers: int = 1
 
-    def __getitem__(self, step: int) -> list[Drawn]:
-        size = self.source.config.data.batch
-        positions = range(step * size + self.rank, (step + 1) * size, self.workers)
-        return [stream.draw(positions) for stream in (self.source, self.target) if stream is not None]
+    def __getitem__(self, step: int) -> Batch:
+        data = self.source.config.data
+        positions = range(step * data.batch + self.rank, (step + 1) * data.batch, self.workers)
+        source = weak = self.source.weak(positions)
+        if data.source_view != "weak":
+            source = self.source.distorted(weak)
+        if data.source_view == "both":
+            source = map_tensors(lambda *parts: torch.cat(parts), weak, source)
+        if self.target is None:
+            return Batch(source)
+        target = self.target.weak(positions)
+        return Batch(source, self.target.distorted(target), target)
 
     def batches(self, steps: range, device: torch.device, processes: int = 0) -> Iterator[Batch]:
-        for source, *target in load(self, steps, device, processes):
-            labelled = self._labelled(source[0], source[1], device)
-            if target:
-                weak, distortion = on_device(target[0][0], device), move(target[0][1], device)
-                yield Batch(labelled, weak._replace(images=distort(weak.images, distortion)), weak)
-            else:
-                yield Batch(labelled)
-
-    def _labelled(self, view: View, distortion: Distortion, device: torch.device) -> View:
-        weak, wanted = on_device(view, device), self.source.config.data.source_view
-        if wanted == "weak":
-            return weak
-        strong = weak._replace(images=distort(weak.images, move(distortion, device)))
-        return strong if wanted == "strong" else map_tensors(lambda *parts: torch.cat(parts), weak, strong)
+        for batch in load(self, steps, device, processes):
+            yield Batch(*(view and on_device(view, device) for view in batch))
 
 
 def load(items: Any, keys: Iterable[Any], device: torch.device, processes: int) -> Iterator[Any]:
@@ -97,11 +94,9 @@ def load(items: Any, keys: Iterable[Any], device: torch.device, processes: int) 
     )
 
 
-def move(tensors: T, device: torch.device) -> T:
-    return map_tensors(lambda tensor: tensor.to(device, non_blocking=True), tensors)
-
-
 def on_device(view: View, device: torch.device) -> View:
     """A rendered view as detectors take it."""
-    view = move(view, device)
-    return view._replace(images=view.images.float().div_(255))
+    view = map_tensors(lambda tensor: tensor.to(device, non_blocking=True), view)
+    # NumPy's cast is ten times as fast as torch's.
+    images = torch.from_numpy(view.images.numpy().astype(np.float32)) if view.images.is_cpu else view.images.float()
+    return view._replace(images=images.div_(255))

@@ -7,16 +7,15 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from PIL import Image
 
 from ..config import DataConfig
+from ..ops.warp import MIN_VISIBLE
 from ..structures import Boxes, View
 from .dataset import Dataset
-from .images import open_image, to_rgb
+from .images import Pixels, mean_colour, open_image, to_rgb
 from .shards import Row
 
 STRIDE = 32  # a canvas's sides are multiples of this
-MIN_VISIBLE = 0.25  # a box with less of its area on the canvas becomes an ignored region
 LETTERBOX_GREY = 114
 
 Size = tuple[int, int]  # width, height
@@ -46,8 +45,7 @@ def canvas_around(width: float, height: float) -> Size:
 def training_canvas(sizes: NDArray[np.int64], config: DataConfig) -> Size:
     """A canvas that holds most images whole, so that wide images do not train on padding."""
     fitted = [fit(width, height, config.size, config.short_side)[:2] for width, height in sizes.tolist()]
-    width, height = np.percentile(fitted, 75, axis=0)
-    return canvas_around(max(width, 2 * STRIDE), max(height, 2 * STRIDE))
+    return canvas_around(*np.percentile(fitted, 75, axis=0).clip(2 * STRIDE, config.crop))
 
 
 def box_sides(data: Dataset, config: DataConfig, most_images: int = 2000) -> NDArray[np.float32]:
@@ -70,11 +68,11 @@ def draw_placement(row: Row, canvas: Size, config: DataConfig, random: np.random
 
 
 def render(rows: Sequence[Row], placements: Sequence[Placement], canvas: Size, letterbox: bool = False) -> View:
-    """The rows as one view. Its images are still 8-bit. With `letterbox`, each must lie wholly on the canvas."""
+    """The rows as one view. Its images are still 8-bit. `letterbox` is Ultralytics' way: no antialiasing, on grey."""
     pixels = np.empty((len(rows), canvas[1], canvas[0], 3), np.uint8)
     extents, boxes, labels, regions = [], [], [], []
     for out, row, placement in zip(pixels, rows, placements, strict=True):
-        extents.append((_letterbox if letterbox else _paint)(out, row.image, placement))
+        extents.append(_paint(out, row.image, placement, letterbox))
         xyxy, visible = _move_boxes(row, placement, canvas)
         counted = ~row.ignored & (visible >= MIN_VISIBLE)
         boxes.append(xyxy[counted])
@@ -89,32 +87,19 @@ def render(rows: Sequence[Row], placements: Sequence[Placement], canvas: Size, l
     )
 
 
-def _paint(out: NDArray[np.uint8], encoded: bytes, at: Placement) -> tuple[int, int, int, int]:
-    image = to_rgb(open_image(encoded), max(at.width, at.height))
-    if at.flip:
-        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+def _paint(out: Pixels, encoded: bytes, at: Placement, letterbox: bool) -> tuple[int, int, int, int]:
+    image = to_rgb(open_image(encoded), None if letterbox else max(at.width, at.height))
+    whole = torch.from_numpy(np.array(image))[None].permute(0, 3, 1, 2)
+    whole = F.interpolate(whole, (at.height, at.width), mode="bilinear", antialias=not letterbox)
+    picture = (whole.flip(3) if at.flip else whole)[0].permute(1, 2, 0).numpy()
     x1, y1 = max(at.left, 0), max(at.top, 0)
     x2, y2 = min(at.left + at.width, out.shape[1]), min(at.top + at.height, out.shape[0])
-    seen = (
-        (x1 - at.left) * image.width / at.width,
-        (y1 - at.top) * image.height / at.height,
-        (x2 - at.left) * image.width / at.width,
-        (y2 - at.top) * image.height / at.height,
-    )
-    picture = np.asarray(image.resize((x2 - x1, y2 - y1), Image.Resampling.BILINEAR, seen))
-    # A fixed grey around a dark or foggy picture would dominate its BatchNorm statistics.
-    out[:] = np.tile(picture[::8, ::8].mean((0, 1)).astype(np.uint8), (out.shape[1], 1))
+    picture = picture[y1 - at.top : y2 - at.top, x1 - at.left : x2 - at.left]
+    if picture.shape != out.shape:
+        # A fixed grey around a dark or foggy picture would dominate its BatchNorm statistics.
+        out[:] = LETTERBOX_GREY if letterbox else np.tile(mean_colour(picture).astype(np.uint8), (out.shape[1], 1))
     out[y1:y2, x1:x2] = picture
     return x1, y1, x2, y2
-
-
-def _letterbox(out: NDArray[np.uint8], encoded: bytes, at: Placement) -> tuple[int, int, int, int]:
-    """As Ultralytics does it: with no antialiasing, on grey."""
-    whole = torch.from_numpy(np.array(to_rgb(open_image(encoded)))).permute(2, 0, 1)[None]
-    x2, y2 = at.left + at.width, at.top + at.height
-    out[:] = LETTERBOX_GREY
-    out[at.top : y2, at.left : x2] = F.interpolate(whole, (at.height, at.width), mode="bilinear")[0].permute(1, 2, 0)
-    return at.left, at.top, x2, y2
 
 
 def _move_boxes(row: Row, at: Placement, canvas: Size) -> tuple[NDArray[np.float32], NDArray[np.float32]]:

@@ -3,8 +3,10 @@
 import io
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
+Pixels = NDArray[np.uint8]  # [H, W, 3]
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
 _SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations that swap width and height
 # Ultralytics replaces `Image.open` with a version that tries to install plugins.
@@ -32,6 +34,11 @@ def to_rgb(image: Image.Image, longer_side: float | None = None) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         image = _to_eight_bits(image)
     return image if image.mode == "RGB" else image.convert("RGBA" if image.mode == "P" else image.mode).convert("RGB")
+
+
+def mean_colour(pixels: Pixels) -> NDArray[np.float64]:
+    sample = pixels[::8, ::8].reshape(-1, 3)
+    return np.asarray(np.ones(len(sample)) @ sample / len(sample))
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:

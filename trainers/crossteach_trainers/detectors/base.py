@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from ..config import FcosConfig, ModelConfig, RcnnConfig, YoloV5Config
 from ..errors import UserError
 from ..names import fold
-from ..ops.boxes import contains, counted, giou, pick, suppress
+from ..ops.boxes import contains, counted, giou, pick
 from ..ops.losses import quality_focal
+from ..ops.suppression import suppress
 from ..structures import Boxes, Dense, Features, Term, Terms, View, constant
 
 CANDIDATES_PER_BOX = 4  # scores that enter NMS, for each box that may leave it

@@ -11,10 +11,11 @@ from torchvision.models.detection.rpn import RPNHead
 
 from ..errors import UserError
 from ..ops import assign
-from ..ops.boxes import counted, covered, grid, pick, suppress
+from ..ops.boxes import counted, covered, grid, pick
 from ..ops.losses import cross_entropy, mean_over
 from ..ops.regions import pool_regions
 from ..ops.sampling import balanced, uniform
+from ..ops.suppression import suppress
 from ..structures import Boxes, Features, Term, Terms, View, constant, named
 from .backbone import Backbone
 from .base import CANDIDATES_PER_BOX, Detector, Guide, Spec, clipped, per_location

@@ -20,7 +20,7 @@ with tempfile.TemporaryDirectory() as _settings:
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
     os.environ.update(YOLO_CONFIG_DIR=_settings, ULTRALYTICS_SAFE_LOAD="true")
     from ultralytics import __version__
-    from ultralytics.nn.modules import SPPF, C2f, Conv, Detect
+    from ultralytics.nn.modules import SPPF, Conv
     from ultralytics.nn.tasks import DetectionModel, torch_safe_load, yaml_model_load
     from ultralytics.utils.downloads import GITHUB_ASSETS_NAMES, attempt_download_asset
 
@@ -29,7 +29,7 @@ with tempfile.TemporaryDirectory() as _settings:
     torch.save, Image.open = _kept[:2]
     torch.set_num_threads(_kept[2])
 
-__all__ = ["SPPF", "C2f", "Conv", "Detect", "Weights", "build_model", "read_weights", "write_checkpoint"]
+__all__ = ["SPPF", "Conv", "Weights", "build_model", "read_weights", "write_checkpoint"]
 
 
 class Weights(NamedTuple):

@@ -1,4 +1,4 @@
-"""Ultralytics' anchor-free YOLO networks, with their loss in padded form."""
+"""Anchor-free YOLO, with Ultralytics' loss in padded form."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -11,7 +11,8 @@ from ..ops.boxes import ciou, counted, from_distances, grid, pick, to_distances
 from ..ops.losses import cross_entropy, distribution_focal, one_class
 from ..structures import Dense, Features, Term, Terms, View, constant, named
 from .base import Guide, Spec, per_location
-from .yolo_networks import YoloFamily, give_classes, plain_head
+from .yolo_networks import YoloFamily, give_classes
+from .yolo_parts import PlainHead
 
 BOX_GAIN, CLASS_GAIN, DISTANCE_GAIN = 7.5, 0.5, 1.5  # Ultralytics' defaults
 LOCATIONS_PER_BOX = 10
@@ -22,7 +23,7 @@ class Yolo(YoloFamily):
     class_gain, box_gain = CLASS_GAIN, BOX_GAIN
 
     def add_head(self, spec: Spec, own_head: Any, known: dict[int, str]) -> None:
-        self.head = plain_head(self.neck_channels, len(spec.classes)) if own_head is None else own_head
+        self.head: Any = PlainHead(self.neck_channels, len(spec.classes)) if own_head is None else own_head
         give_classes(self.head, spec, known)
 
     def class_outputs(self) -> dict[nn.Module, list[Hashable]]:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..config import BatchNorm, StageConfig, StrongConfig
+from ..config import BURN_IN_SETTINGS, BatchNorm, StageConfig, StrongConfig
 from ..data.batches import Purpose, Steps, Stream, on_device
 from ..data.dataset import Dataset
 from ..data.geometry import training_canvas
@@ -32,7 +32,7 @@ from .loop import train_stage
 from .runtime import Runtime
 
 # Raise one when the same settings would give another result, so that cached ones are not reused.
-BURN_IN_REVISION, BASELINE_REVISION = 1, 1
+BURN_IN_REVISION, BASELINE_REVISION = 2, 2
 STATISTICS_BATCHES, STATISTICS_BATCH = 24, 16
 FILES = {"burn_in": BURN_IN, "target_bn": TARGET_BN, "teacher": LEADER}  # of the models that `final` is compared with
 
@@ -63,7 +63,9 @@ class Run:
         earlier = [Scored(**{**scored, "step": first}) for scored in measured["scored"][: 1 + kind.uses_target]]
         yield from earlier
         if kind.uses_target and stage.batch_norm == "auto":
-            stage = replace(stage, batch_norm=(yield from _choose_statistics(*measured["confidence"])))
+            stage = replace(
+                stage, batch_norm=kind.own_statistics or (yield from _choose_statistics(*measured["confidence"]))
+            )
         by_domain = kind.uses_target and stage.batch_norm == "target"
         detector = self.runtime.place(renormalised.detector) if by_domain else detector
 
@@ -120,7 +122,7 @@ class Run:
         config = asdict(self.config)
         return fingerprint(
             BURN_IN_REVISION,
-            [config[section] for section in ("seed", "data", "strong", "optimizer", "burn_in")],
+            [config[section] for section in BURN_IN_SETTINGS],
             [asdict(start.spec), weights_hash(start), self.source.hash, self.judge.source_val.hash],
             [collectives.workers(), self.config.run.accumulate, self.runtime.device.type, self.runtime.precision],
             [inspect.getsource(type(start)) if start.spec.detector not in DETECTORS else None],
@@ -169,7 +171,7 @@ class Run:
         stream, size = self._stream(self.judge.target, Purpose.STATISTICS, self.config.strong), STATISTICS_BATCH
         batches = min(STATISTICS_BATCHES, -(-4 * len(self.target) // size))  # a small set needs only a few passes
         mine = range(collectives.rank(), batches, collectives.workers())
-        views = (on_device(stream.draw(range(i * size, (i + 1) * size))[0], self.runtime.device) for i in mine)
+        views = (on_device(stream.weak(range(i * size, (i + 1) * size)), self.runtime.device) for i in mine)
         detector = copy.deepcopy(detector)
         with self.runtime.autocast():
             estimate_statistics(detector, views)

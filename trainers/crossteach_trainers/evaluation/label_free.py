@@ -30,7 +30,7 @@ def _showing(row: Row, picture: Image.Image) -> Row:
     return row._replace(image=encoded.getvalue())
 
 
-def restyle(picture: Image.Image, like: Image.Image) -> Image.Image:
+def recolour(picture: Image.Image, like: Image.Image) -> Image.Image:
     """No more colourful than the other image, and with each channel's histogram matched to its."""
 
     def colourfulness(image: Image.Image) -> float:
@@ -64,18 +64,19 @@ class LabelFreeScore:
         pictures = [_picture(row, size) for row in target]
         self.target = Rows(map(_showing, target, pictures))
         self.mirrored = Rows(map(_showing, target, map(ImageOps.mirror, pictures)))
-        self.restyled = Rows(
-            _showing(row, restyle(_picture(row, size), pictures[i % len(pictures)])) for i, row in enumerate(source_val)
+        self.recoloured = Rows(
+            _showing(row, recolour(_picture(row, size), pictures[i % len(pictures)]))
+            for i, row in enumerate(source_val)
         )
 
     def __call__(self, detector: Detector, runtime: Runtime) -> float:
         """From 0 to 100: the geometric mean of two APs, each of which covers the other's blind spot."""
-        plain, mirrored, restyled = (
+        plain, mirrored, recoloured = (
             detect_all(detector, rows, runtime, MIN_SCORE, MOST_BOXES, zoom)
-            for rows, zoom in ((self.target, 1.0), (self.mirrored, OTHER_ZOOM), (self.restyled, 1.0))
+            for rows, zoom in ((self.target, 1.0), (self.mirrored, OTHER_ZOOM), (self.recoloured, 1.0))
         )
         for row, boxes in zip(self.target, mirrored, strict=True):
             boxes.xyxy[:, [0, 2]] = row.width - boxes.xyxy[:, [2, 0]]
-        correct = by_class(restyled, self.restyled, all_points, (0.5,))
-        steady = agreement(plain, mirrored, score_scale(restyled, self.restyled).confident, list(correct))
+        correct = by_class(recoloured, self.recoloured, all_points, (0.5,))
+        steady = agreement(plain, mirrored, score_scale(recoloured, self.recoloured).confident, list(correct))
         return round(100 * float(np.sqrt(steady * np.mean(list(correct.values()) or 0))), 3)

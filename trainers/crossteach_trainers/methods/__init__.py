@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from .base import Method
 
 METHODS = {
+    "bridge": f"{__name__}.bridge:Bridge",
     "ht": f"{__name__}.ht:HarmoniousTeacher",
     "vt": f"{__name__}.vt:VersatileTeacher",
     "at": f"{__name__}.at:AdaptiveTeacher",

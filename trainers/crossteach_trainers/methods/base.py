@@ -4,12 +4,13 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
-from ..config import Config, StageConfig, StrongConfig
+from ..config import BatchNorm, Config, StageConfig, StrongConfig
 from ..detectors.base import Detector
 from ..engine import collectives
 from ..ops.ema import ema_update
@@ -24,6 +25,7 @@ class Method(nn.Module, ABC):
 
     uses_target: ClassVar[bool] = True
     needs_dense: ClassVar[bool] = False  # whether it needs a `DenseDetector`
+    own_statistics: ClassVar[BatchNorm | None] = None  # what `adapt.batch_norm=auto` means for it.
 
     def __init__(self, detector: Detector, config: Config, stage: StageConfig, scale: ScoreScale) -> None:
         """Student and teacher both start as `detector`. `scale` says what its scores mean."""
@@ -65,10 +67,15 @@ class Method(nn.Module, ABC):
             collectives.average_in_place(running_statistics(self._student_norms) + observed)
         own = running_statistics(self._observed[0] if self._observed else [])
         ema_update(own, observed, STATISTICS_RATE)
-        pairs = zip(_state(self.teacher), _state(self.student), strict=True)
         apart = set(own)
-        averages, values = zip(*(pair for pair in pairs if pair[0] not in apart), strict=True)
+        averages, values = zip(*(pair for pair in self._twins if pair[0] not in apart), strict=True)
         ema_update(list(averages), list(values), self.stage.ema_rate)
+
+    @cached_property
+    def _twins(self) -> list[tuple[Tensor, Tensor]]:
+        """Each of the teacher's tensors with the student's. Listed once, after the move to the device."""
+        teacher, student = ([*net.parameters(), *net.buffers()] for net in (self.teacher, self.student))
+        return list(zip(teacher, student, strict=True))
 
     @property
     def deployed(self) -> Detector:
@@ -114,7 +121,3 @@ class Method(nn.Module, ABC):
         if self.pseudo_labels is None:
             self.pseudo_labels = torch.zeros(len(self.student.spec.classes), device=labels.device)
         self.pseudo_labels.index_add_(0, labels.flatten(), valid.flatten().float())
-
-
-def _state(network: nn.Module) -> list[Tensor]:
-    return [*network.parameters(), *network.buffers()]

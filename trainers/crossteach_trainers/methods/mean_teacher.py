@@ -31,13 +31,19 @@ class MeanTeacher(Method):
             pseudo = batch.target._replace(boxes=selected.trimmed(), ignored=doubtful.trimmed())
         self.count_pseudo_labels(pseudo.boxes.labels, pseudo.boxes.valid)
 
-        source, target = self.student_features(batch.source, pseudo)
+        labelled, pseudo = self.student_views(batch._replace(target=pseudo))
+        source, target = self.student_features(labelled, pseudo)
         weight = self.config.pseudo.weight * ramp(progress, self.config.adapt.ramp)
         return {
-            **named("source", self.student.loss(source, batch.source)),
+            **named("source", self.student.loss(source, labelled)),
             **named("target", self.target_loss(target, pseudo, Guide(self.teacher, seen)), weight),
-            **align(self.alignments, (source, batch.source), (target, pseudo)),
+            **align(self.alignments, (source, labelled), (target, pseudo)),
         }
+
+    def student_views(self, batch: Batch) -> tuple[View, View]:
+        """What the student sees of each domain. The target's boxes are by now the pseudo-labels."""
+        assert batch.target is not None
+        return batch.source, batch.target
 
     def target_loss(self, features: Features, pseudo: View, guide: Guide) -> Terms:
         return self.student.loss(features, pseudo)

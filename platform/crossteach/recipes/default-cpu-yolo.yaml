@@ -1,0 +1,1 @@
+burn_in.freeze_stride: 4

@@ -1,0 +1,30 @@
+"""Bridge: Mean Teacher in which true labels teach the target's appearance, and pseudo-labels only what is where."""
+
+import torch
+
+from ..detectors.base import Guide, without_regression
+from ..ops.sampling import uniform
+from ..ops.style import restyle
+from ..ops.warp import warp
+from ..structures import Batch, Features, Terms, View
+from .mean_teacher import MeanTeacher
+
+
+class Bridge(MeanTeacher):
+    own_statistics = "mixed"  # the restyled images join the two domains, so one set of statistics serves both
+
+    def student_views(self, batch: Batch) -> tuple[View, View]:
+        assert batch.target is not None and batch.weak_target is not None
+        config, source = self.config.bridge, batch.source
+        partners = batch.weak_target.images.repeat(len(source.images) // len(batch.weak_target.images), 1, 1, 1)
+        chosen = uniform(source.seeds, 1, use=5)[..., None, None] < config.restyle
+        images = torch.where(chosen, restyle(source.images, partners, source.seeds), source.images)
+
+        # The student must find the teacher's objects at another size and place, and so cannot just repeat it.
+        zoom, mirror = uniform(batch.target.seeds, 2, use=6).unbind(1)
+        target = warp(batch.target, config.zoom ** (2 * zoom - 1), mirror < self.config.data.flip)
+        return source._replace(images=images), target
+
+    def target_loss(self, features: Features, pseudo: View, guide: Guide) -> Terms:
+        """Boxes that are learnt from the teacher's drift, since nothing corrects their bias."""
+        return without_regression(self.student.loss(features, pseudo))
