@@ -194,6 +194,7 @@ class RunConfig:
     log_every: int = setting(10, "Steps between metrics.", ge=1)
     checkpoint_every: int = setting(250, "Steps between checkpoints.", ge=1)
     evaluate_every: int = setting(300, "Adaptation steps between scores of the teacher.", ge=1)
+    evaluate_first: int | None = setting(None, "If set, the teacher is also scored at this step.", ge=1)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from ..settings import Settings
 from ..tracking import Tracker
 
 STUDY = "study.json"
-SCORINGS = 8  # of each trial in a sweep, evenly through its adaptation
+FIRST_SCORING, SCORING = 1 / 8, 1 / 4  # when a sweep scores its trials, as shares of their adaptation
 _STATUS = {"finished": "FINISHED", "stopped": "FINISHED", "failed": "FAILED", "unfinished": "KILLED"}
 
 

@@ -1,5 +1,6 @@
 """`sweep`: a search over settings, ending with a ranked table and the best model."""
 
+import math
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -19,7 +20,7 @@ from ..tables import sweep_table
 from .objectives import Objective, find_objective
 from .resources import check_counts, shared_cluster
 from .space import Space, read_space, value_of
-from .study import SCORINGS, Study, Trial, open_study
+from .study import FIRST_SCORING, SCORING, Study, Trial, open_study
 
 BEST, TRIALS_CSV = "best.yaml", "trials.csv"
 SEARCHES = ("grid", "random", "optuna")
@@ -61,8 +62,8 @@ def sweep(
 
     from .search import propose
 
-    every = max(1, -(-base.job.config.adapt.steps // SCORINGS))
-    layers.insert(0, {"detector": base.job.config.detector, "run.evaluate_every": every})
+    first, every = (max(1, math.ceil(share * base.job.config.adapt.steps)) for share in (FIRST_SCORING, SCORING))
+    layers.insert(0, {"detector": base.job.config.detector, "run.evaluate_first": first, "run.evaluate_every": every})
     about = {"space": checked.described(), "objective": rule.name}
     with open_study("sweep", locate(base.job.out), identity_of(base) | about, layers, (BEST, TRIALS_CSV)) as study:
         study.tracker.describe(

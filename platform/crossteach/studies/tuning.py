@@ -30,9 +30,9 @@ from ..run_folder import read_result
 from ..store import tracking_uri
 from ..tracking import Parent
 from .objectives import Objective
-from .study import SCORINGS, Study, Trial
+from .study import FIRST_SCORING, Study, Trial
 
-REDUCTION = 4  # ASHA keeps a quarter of the trials at their first scoring, and a quarter again at their fourth
+REDUCTION = 4  # ASHA keeps a quarter of the trials at their first scoring, and a quarter again four times as far on
 BEAT_SECONDS = 5  # Tune can stop a trial only between two of its results
 _TUNE = {
     "RAY_AIR_NEW_OUTPUT": "0",  # it prints a banner on stdout
@@ -183,7 +183,7 @@ class _Asha(ASHAScheduler):  # type: ignore[misc]
     """It knows the trials of earlier attempts, and lets the first, which has the defaults, run to its end."""
 
     def __init__(self, searcher: _Trials) -> None:
-        super().__init__("percent", "objective", "max", 101, 100 / SCORINGS, REDUCTION)
+        super().__init__("percent", "objective", "max", 101, 100 * FIRST_SCORING, REDUCTION)
         self.searcher = searcher
         for trial in searcher.study.trials:
             self.on_trial_add(None, stand_in := SimpleNamespace(trial_id=trial.name))

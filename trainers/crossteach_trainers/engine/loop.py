@@ -68,7 +68,7 @@ def train_stage(
             window = _Window(name, method)
         paused = time.perf_counter()
         # Scores come before the checkpoint, so that a resumed run has missed none.
-        if evaluate is not None and step % every.evaluate_every == 0 and step < last:
+        if evaluate is not None and (step % every.evaluate_every == 0 or step == every.evaluate_first) and step < last:
             yield evaluate(first_step + step)
         if (step % every.checkpoint_every == 0 or step == last or stepper.stopped) and collectives.rank() == 0:
             yield Saved(first_step + step, str(checkpoints.save(step)))
