@@ -18,8 +18,8 @@ from crossteach.settings import RECIPES, from_file
 
 STEPS = 5
 CASES = {
-    "CPU defaults, `ht` on `fcos`": {"method": "ht"},
-    "GPU defaults, `ht` on `fcos`": {**from_file(RECIPES / "default-gpu.yaml"), "method": "ht"},
+    "`ht` on `fcos`, at the CPU's sizes": {"method": "ht"},
+    "`ht` on `fcos`, at the GPU's sizes": {**from_file(RECIPES / "default-gpu.yaml"), "method": "ht"},
     "`vt` on YOLOv5-L": {"method": "vt", "detector": "yolov5", "model.weights": "yolov5l.yaml"},
 }
 

@@ -25,7 +25,8 @@ data.size: 320
 ```
 
 A run's own `config.yaml` is such a file. Keys under `run` say only how the run is computed, and may change when it
-resumes. A run with GPUs takes the GPU column where that has a value. On a CPU, `fcos` changes these defaults:"""
+resumes. A run with GPUs takes the GPU column where that has a value. On a CPU, each detector changes a few defaults:
+"""
 
 
 def cell(value: Any) -> str:
@@ -42,9 +43,9 @@ def row(key: str, item: Field[Any], gpu: dict[str, Any]) -> str:
 
 def page() -> str:
     gpu, lines = from_file(RECIPES / "default-gpu.yaml"), [INTRODUCTION]
-    lines.append(
-        ", ".join(f"`{key}={value}`" for key, value in from_file(RECIPES / "default-cpu-fcos.yaml").items()) + "."
-    )
+    for file in sorted(RECIPES.glob("default-cpu-*.yaml")):
+        changes = ", ".join(f"`{key}={value}`" for key, value in from_file(file).items())
+        lines.append(f"- `{file.stem.removeprefix('default-cpu-')}`: {changes}")
     keys = {key: item for key, item in known_keys().items() if key.partition(".")[0] not in DATASETS[1:]}
     for section, own in groupby(sorted(keys, key=lambda key: "." in key), lambda key: key.rpartition(".")[0]):
         lines.append(f"\n## {section or 'General'}\n")

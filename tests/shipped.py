@@ -33,11 +33,12 @@ def from_onnx(file, image):
 
 
 def assert_agree(model, image, theirs, least=0.0, pixels=0.1, score=0.002, precision="fp32"):
-    """Our best boxes above `least` are among theirs."""
+    """Our best boxes above `least` are among theirs, each with its best class."""
     predictor = Predictor(model, precision)
     [(_, ours)] = predictor.detect([Row("", image.read_bytes(), b"", *Image.open(image).size)], min_score=least)
     assert len(ours.scores)
-    for box, label, own in list(zip(*ours, strict=True))[:5]:
+    firsts = np.sort(np.unique(ours.xyxy, return_index=True, axis=0)[1])[:5]
+    for box, label, own in zip(*(part[firsts] for part in ours), strict=True):
         same = (np.abs(np.array(theirs["boxes"]) - box).max(1) < pixels) & (
             np.abs(np.array(theirs["scores"]) - own) < score
         )

@@ -70,6 +70,7 @@ def test_what_cannot_work_fails_the_job_at_the_start(words, remedy, cluster):
 def test_a_two_worker_run_outlasts_mlflow_and_keeps_its_folder(cluster):
     out = f"{BUCKET}/runs/a"
     words = ["train", *DATA, "--out", out, "--workers", "2", *TINY, "adapt.steps=100", "run.checkpoint_every=50"]
+    words.append("method=ht")  # it prints the notice that the fixture changed
     command = cluster.command(*cluster.job(*words))
     env = {**cluster.env, "PYTHONUNBUFFERED": "1"}
     with subprocess.Popen(

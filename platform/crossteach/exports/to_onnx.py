@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+import torchvision  # noqa: F401 - it tells the exporter about NMS
 from PIL import Image
 from torch import Tensor, nn
 

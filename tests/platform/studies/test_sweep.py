@@ -133,7 +133,7 @@ def test_a_comparison_has_its_baselines_reuses_runs_and_flags_a_mismatch(swept, 
     again = run(*words, "--include", swept.out / "trials" / "trial-000")
     assert " starts" not in again.stderr
     names = [row["method"] for row in csv.DictReader((tmp_path / "table.csv").open())]
-    assert names == ["source-only", "target_bn", "ht", "trial-000 (ht) [mismatch]", "oracle"]
+    assert names == ["source-only", "target_bn", "ht", "trial-000 (bridge) [mismatch]", "oracle"]
     result = json.loads((tmp_path / "result.json").read_text())
     [flag] = result["warnings"]
     assert "burn_in.steps is 15, not 4" in flag

@@ -48,8 +48,6 @@ def _kept(found: Boxes, iou_threshold: float) -> Tensor:
 
 def _kept_of_one(found: Boxes, iou_threshold: float) -> Tensor:
     """For an exported graph, which takes one image and has NMS in fp32 alone."""
-    from torchvision.ops import nms  # the package says how to export it
-
     apart = found.xyxy[0] + found.labels[0, :, None] * (found.xyxy.max() + 1)
-    chosen = nms(apart, torch.where(found.valid, found.scores, 0)[0], iou_threshold)
+    chosen = torch.ops.torchvision.nms(apart, torch.where(found.valid, found.scores, 0)[0], iou_threshold)
     return found.valid & (torch.zeros_like(found.scores[0]).scatter(0, chosen, torch.ones_like(chosen).float()) > 0)
