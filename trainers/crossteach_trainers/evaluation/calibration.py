@@ -7,6 +7,8 @@ from ..structures import ScoreScale
 from .inference import Found, Rows
 from .matching import match
 
+F1_TIE = 0.005
+
 
 def score_scale(found: Sequence[Found], data: Dataset | Rows) -> ScoreScale:
     """Over all classes, at IoU 0.5."""
@@ -14,7 +16,10 @@ def score_scale(found: Sequence[Found], data: Dataset | Rows) -> ScoreScale:
     hits, misses = matches.hits[0].cumsum(), matches.misses[0].cumsum()
     if not hits.any():
         return ScoreScale()
-    confident = matches.scores[(hits / (len(matches.objects) + hits + misses)).argmax()]
+    f1 = 2 * hits / (len(matches.objects) + hits + misses)
+    # On an easy source a wide range is as good as the best, and its upper end would miss most objects of a harder one.
+    [best] = (f1 >= f1.max() - F1_TIE).nonzero()
+    confident = (matches.scores[best[0]] + matches.scores[min(best[-1] + 1, len(f1) - 1)]) / 2
     return ScoreScale(float(confident), float(matches.scores[hits >= misses].min(initial=confident)))
 
 
