@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tiny
+from crossteach_trainers.detectors import DETECTORS
 from crossteach_trainers.ops.style import restyle
 from crossteach_trainers.ops.warp import warp
 from crossteach_trainers.structures import View
@@ -92,3 +93,11 @@ def test_only_true_labels_teach_where_a_boxs_sides_are(data):
     method = tiny.method({"method": "bridge", "detector": "yolo"})
     terms = method(tiny.batch(data, method.config), 1.0)
     assert set(terms) == {"source/class", "source/box", "source/distance", "target/class"}
+
+
+@pytest.mark.parametrize("detector", DETECTORS)
+def test_an_image_without_a_pseudo_label_teaches_no_background(detector, data):
+    method = tiny.method({"method": "bridge", "detector": detector, "pseudo.threshold": 1.0, "bridge.zoom": 1})
+    method.rule.min_score = 1.0
+    terms = method(tiny.batch(data, method.config), 1.0)
+    assert {term.total.item() for name, term in terms.items() if name.startswith("target/")} == {0}

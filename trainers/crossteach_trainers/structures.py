@@ -56,6 +56,9 @@ class Boxes(NamedTuple):
     def where(self, keep: Tensor) -> "Boxes":
         return self._replace(valid=self.valid & keep)
 
+    def joined(self, others: "Boxes") -> "Boxes":
+        return map_tensors(lambda *parts: torch.cat(parts, 1), self, others)
+
     def trimmed(self) -> "Boxes":
         """The valid boxes in as few slots as hold them. This waits on the device once."""
         order = (~self.valid).argsort(dim=1, stable=True)[:, : _slots(int(self.valid.sum(1).max()))]

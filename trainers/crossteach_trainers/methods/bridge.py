@@ -6,7 +6,7 @@ from ..detectors.base import Guide, without_regression
 from ..ops.sampling import uniform
 from ..ops.style import restyle
 from ..ops.warp import warp
-from ..structures import Batch, Features, Terms, View
+from ..structures import Batch, Boxes, Features, Terms, View
 from .mean_teacher import MeanTeacher
 
 
@@ -23,7 +23,11 @@ class Bridge(MeanTeacher):
         # The student must find the teacher's objects at another size and place, and so cannot just repeat it.
         zoom, mirror = uniform(batch.target.seeds, 2, use=6).unbind(1)
         target = warp(batch.target, config.zoom ** (2 * zoom - 1), mirror < self.config.data.flip)
-        return source._replace(images=images), target
+
+        # An image without a pseudo-label is ignored whole. As background, it would teach that the target is empty.
+        empty = ~target.boxes.valid.any(1, keepdim=True)
+        whole = Boxes(target.extent[:, None], empty.long(), empty.float(), empty)
+        return source._replace(images=images), target._replace(ignored=target.ignored.joined(whole))
 
     def target_loss(self, features: Features, pseudo: View, guide: Guide) -> Terms:
         """Boxes that are learnt from the teacher's drift, since nothing corrects their bias."""

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..structures import Boxes, View, constant
+from ..structures import View, constant
 from .boxes import area
 
 MIN_VISIBLE = 0.25  # a box with less of its area on the canvas becomes an ignored region
@@ -30,10 +30,9 @@ def warp(view: View, zoom: Tensor, mirror: Tensor) -> View:
         images = F.grid_sample(view.images - fill, points, align_corners=False) + fill
     (xyxy, visible), (regions, _) = moved(view.boxes.xyxy), moved(view.ignored.xyxy)
     boxes = view.boxes._replace(xyxy=xyxy)
-    ignored = zip(view.ignored._replace(xyxy=regions), boxes.where(visible < MIN_VISIBLE), strict=True)
     return view._replace(
         images=images.contiguous(memory_format=torch.channels_last),
         extent=moved(view.extent[:, None])[0][:, 0],
         boxes=boxes.where(visible >= MIN_VISIBLE),
-        ignored=Boxes(*(torch.cat(parts, 1) for parts in ignored)),
+        ignored=view.ignored._replace(xyxy=regions).joined(boxes.where(visible < MIN_VISIBLE)),
     )
