@@ -151,8 +151,9 @@ class Run:
     def _stage(
         self, kind: type[Method], detector: Detector, stage: StageConfig, purpose: Purpose, scale: ScoreScale
     ) -> tuple[Method, Steps]:
-        source = self._stream(self.source, purpose, self.config.strong)
-        target = self._stream(self.target, Purpose.TARGET, kind.target_view(self.config)) if kind.uses_target else None
+        source, target = self._stream(detector, self.source, purpose, self.config.strong), None
+        if kind.uses_target:
+            target = self._stream(detector, self.target, Purpose.TARGET, kind.target_view(self.config))
         if target is not None and stage.batch_norm == "mixed":  # one batch needs one canvas
             canvas = max(source.canvas[0], target.canvas[0]), max(source.canvas[1], target.canvas[1])
             source, target = replace(source, canvas=canvas), replace(target, canvas=canvas)
@@ -163,12 +164,14 @@ class Run:
         method = kind(detector, self.config, stage, scale)
         return method, Steps(source, target, collectives.rank(), collectives.workers())
 
-    def _stream(self, data: Dataset, purpose: Purpose, strong: StrongConfig) -> Stream:
-        return Stream(data, self.config, training_canvas(data.sizes(), self.config.data), purpose, strong)
+    def _stream(self, detector: Detector, data: Dataset, purpose: Purpose, strong: StrongConfig) -> Stream:
+        canvas = training_canvas(data.sizes(), self.config.data)
+        return Stream(data, self.config, canvas, purpose, strong, detector.spec.letterbox)
 
     def _with_target_statistics(self, detector: Detector) -> Detector:
         """A copy whose BatchNorm statistics are those of weak target views."""
-        stream, size = self._stream(self.judge.target, Purpose.STATISTICS, self.config.strong), STATISTICS_BATCH
+        stream = self._stream(detector, self.judge.target, Purpose.STATISTICS, self.config.strong)
+        size = STATISTICS_BATCH
         batches = min(STATISTICS_BATCHES, -(-4 * len(self.target) // size))  # a small set needs only a few passes
         mine = range(collectives.rank(), batches, collectives.workers())
         views = (on_device(stream.weak(range(i * size, (i + 1) * size)), self.runtime.device) for i in mine)
