@@ -41,7 +41,7 @@ class Stream:
     canvas: Size
     purpose: Purpose
     strong: StrongConfig
-    letterbox: bool = False  # a detector trains on images that are resized as they will be when it detects
+    antialias: bool = True  # a detector trains on images that are resized as they will be when it detects
 
     def weak(self, positions: Iterable[int]) -> View:
         rows, placements, seeds = [], [], []
@@ -51,7 +51,7 @@ class Stream:
             random = np.random.default_rng([1, self.config.seed, self.purpose, position])
             placements.append(draw_placement(rows[-1], self.canvas, self.config.data, random))
             seeds.append(int(random.integers(2**32)))
-        return render(rows, placements, self.canvas, self.letterbox)._replace(seeds=torch.tensor(seeds))
+        return render(rows, placements, self.canvas, self.antialias)._replace(seeds=torch.tensor(seeds))
 
     def distorted(self, weak: View) -> View:
         pairs = zip(weak.images.permute(0, 2, 3, 1).numpy(), weak.seeds.tolist(), strict=True)

@@ -67,12 +67,14 @@ def draw_placement(row: Row, canvas: Size, config: DataConfig, random: np.random
     return Placement(width, height, left, top, bool(random.random() < config.flip))
 
 
-def render(rows: Sequence[Row], placements: Sequence[Placement], canvas: Size, letterbox: bool = False) -> View:
-    """The rows as one view. Its images are still 8-bit. `letterbox` is Ultralytics' way: no antialiasing, on grey."""
+def render(
+    rows: Sequence[Row], placements: Sequence[Placement], canvas: Size, antialias: bool = True, grey: bool = False
+) -> View:
+    """The rows as one view, padded with Ultralytics' grey or their own mean colours. Its images are still 8-bit."""
     pixels = np.empty((len(rows), canvas[1], canvas[0], 3), np.uint8)
     extents, boxes, labels, regions = [], [], [], []
     for out, row, placement in zip(pixels, rows, placements, strict=True):
-        extents.append(_paint(out, row.image, placement, letterbox))
+        extents.append(_paint(out, row.image, placement, antialias, grey))
         xyxy, visible = _move_boxes(row, placement, canvas)
         counted = ~row.ignored & (visible >= MIN_VISIBLE)
         boxes.append(xyxy[counted])
@@ -87,17 +89,17 @@ def render(rows: Sequence[Row], placements: Sequence[Placement], canvas: Size, l
     )
 
 
-def _paint(out: Pixels, encoded: bytes, at: Placement, letterbox: bool) -> tuple[int, int, int, int]:
-    image = to_rgb(open_image(encoded), None if letterbox else max(at.width, at.height))
+def _paint(out: Pixels, encoded: bytes, at: Placement, antialias: bool, grey: bool) -> tuple[int, int, int, int]:
+    image = to_rgb(open_image(encoded), max(at.width, at.height) if antialias else None)
     whole = torch.from_numpy(np.array(image))[None].permute(0, 3, 1, 2)
-    whole = F.interpolate(whole, (at.height, at.width), mode="bilinear", antialias=not letterbox)
+    whole = F.interpolate(whole, (at.height, at.width), mode="bilinear", antialias=antialias)
     picture = (whole.flip(3) if at.flip else whole)[0].permute(1, 2, 0).numpy()
     x1, y1 = max(at.left, 0), max(at.top, 0)
     x2, y2 = min(at.left + at.width, out.shape[1]), min(at.top + at.height, out.shape[0])
     picture = picture[y1 - at.top : y2 - at.top, x1 - at.left : x2 - at.left]
     if picture.shape != out.shape:
         # A fixed grey around a dark or foggy picture would dominate its BatchNorm statistics.
-        out[:] = LETTERBOX_GREY if letterbox else np.tile(mean_colour(picture).astype(np.uint8), (out.shape[1], 1))
+        out[:] = LETTERBOX_GREY if grey else np.tile(mean_colour(picture).astype(np.uint8), (out.shape[1], 1))
     out[y1:y2, x1:x2] = picture
     return x1, y1, x2, y2
 

@@ -166,7 +166,7 @@ class Run:
 
     def _stream(self, detector: Detector, data: Dataset, purpose: Purpose, strong: StrongConfig) -> Stream:
         canvas = training_canvas(data.sizes(), self.config.data)
-        return Stream(data, self.config, canvas, purpose, strong, detector.spec.letterbox)
+        return Stream(data, self.config, canvas, purpose, strong, antialias=not detector.spec.letterbox)
 
     def _with_target_statistics(self, detector: Detector) -> Detector:
         """A copy whose BatchNorm statistics are those of weak target views."""

@@ -50,7 +50,7 @@ class _Renderer:
         places = [fit(row.width, row.height, spec.size, spec.short_side) for row in rows]
         if spec.letterbox:
             places = [at._replace(left=(canvas[0] - at.width) // 2, top=(canvas[1] - at.height) // 2) for at in places]
-        return render(rows, places, canvas, spec.letterbox)
+        return render(rows, places, canvas, antialias=not spec.letterbox, grey=spec.letterbox)
 
 
 def detect_all(
