@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image, ImageDraw
 
@@ -22,6 +23,7 @@ from crossteach_trainers.structures import Boxes, ScoreScale
 
 CLASSES = ("green", "red")
 CPU = Runtime(torch.device("cpu"), "fp32")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 TINY = {
     "method": "ht",
     "detector": "fcos",

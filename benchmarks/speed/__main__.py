@@ -1,26 +1,28 @@
 """crossteach beside its peers: python benchmarks/speed SCRATCH [--device cuda] [--only WORD] [--vt-release COMMAND]
 
-Each contestant runs in a process of its own, and the two of a row take turns.
+Each contestant runs in a process of its own, and they take turns.
 """
 
 import argparse
 import importlib
 import json
+import math
 import os
 import resource
 import shlex
-import subprocess
 import sys
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
+from subprocess import PIPE, Popen
 from typing import NamedTuple
 
-from workload import Workload
+from workload import READY, Workload
 
 SIZES = {
     "cpu": {"tuned": (320, 5, 7), "other": (416, 80, 200)},
-    "cuda": {"tuned": (640, 5, 7), "other": (800, 80, 200)},
+    "cuda": {"tuned": (640, 5, 7), "other": (512, 80, 200)},
 }
 
 
@@ -31,8 +33,21 @@ class Row(NamedTuple):
     all_cores: bool = False
 
 
+class Result(NamedTuple):
+    seconds: list[float]
+    megabytes: float  # at the peak
+
+
 def rows(device: str, vt_release: str | None) -> list[Row]:
     vt = "vt/yolov5/yolov5n" if device == "cpu" else "vt/yolov5/yolov5l"
+    on_a_cpu = [
+        Row("`crossteach train`, against its loop alone", "ours.command ht/fcos", "ours.loop ht/fcos"),
+        Row("Two workers, against one", "ours.workers ht/fcos 2", "ours.workers ht/fcos 1"),
+    ]
+    on_a_gpu = [
+        Row(f"{case}, against itself uncompiled", f"ours.loop {case}", f"ours.loop {case} off")
+        for case in (vt, "source-only/yolo/yolo11n", "ht/fcos", "vt/faster-rcnn")
+    ]
     return [
         *(
             [Row("`vt` on YOLOv5, against VT's release", f"ours.loop {vt}", f"outside {vt_release}")]
@@ -52,23 +67,55 @@ def rows(device: str, vt_release: str | None) -> list[Row]:
         ),
         Row("`ht` on `fcos`, against its bare passes", "ours.loop ht/fcos", "ours.bare ht/fcos"),
         Row("`vt` on YOLOv5, against its bare passes", f"ours.loop {vt}", f"ours.bare {vt}"),
-        Row("`crossteach train`, against its loop alone", "ours.command ht/fcos", "ours.loop ht/fcos"),
-        *([Row("Two workers, against one", "ours.workers ht/fcos 2", "ours.workers ht/fcos 1")] * (device == "cpu")),
+        *(on_a_cpu if device == "cpu" else on_a_gpu),
         Row("`predict`, against Ultralytics", "commands.predict", "commands.ultralytics predict", True),
         Row("`evaluate`, against Ultralytics' `val`", "commands.evaluate", "commands.ultralytics val", True),
     ]
 
 
-def measure(work: Workload, contestant: str) -> tuple[float, float]:
-    """The median seconds, and the peak megabytes."""
-    name, *words = shlex.split(contestant)
-    command = words if name == "outside" else [sys.executable, str(Path(__file__).parent), "contestant", name, *words]
-    env = {**os.environ, "OMP_NUM_THREADS": str(work.threads)}
-    done = subprocess.run([*command, work.as_argument()], capture_output=True, text=True, env=env)
-    if done.returncode:
-        sys.exit(f"{contestant} failed:\n{done.stderr[-3000:]}")
-    seconds, megabytes = json.loads(done.stdout.splitlines()[-1])
-    return median(seconds), megabytes
+class Turn:
+    """A contestant's process."""
+
+    def __init__(self, work: Workload, contestant: str) -> None:
+        name, *words = shlex.split(contestant)
+        own = [sys.executable, str(Path(__file__).parent), "contestant", name]
+        command = [*(own if name != "outside" else []), *words, work.as_argument()]
+        self.log, env = Path(tempfile.mkdtemp(dir=work.folder), "log"), {"OMP_NUM_THREADS": str(work.threads)}
+        with self.log.open("w") as log:
+            self.process = Popen(command, stdin=PIPE, stdout=PIPE, stderr=log, text=True, env={**os.environ, **env})
+
+    def wait_until_ready(self) -> None:
+        any(line.strip() == READY for line in self.process.stdout or ())
+
+    def result(self) -> Result:
+        output, _ = self.process.communicate("\n")
+        if self.process.returncode:
+            print(f"{self.process.args!r} failed:\n{self.log.read_text()[-2000:]}", file=sys.stderr)
+            return Result([math.nan], math.nan)
+        return Result(*json.loads(output.splitlines()[-1]))
+
+
+def take_turns(work: Workload, contestants: list[str]) -> dict[str, Result]:
+    """Each one once."""
+    contestants = sorted(dict.fromkeys(contestants), key=lambda name: not name.startswith("ours") or "off" in name)
+    if not work.together:
+        return {name: Turn(work, name).result() for name in contestants}
+    turns = {name: Turn(work, name) for name in contestants}
+    for turn in turns.values():
+        turn.wait_until_ready()
+    print("All are ready.", file=sys.stderr, flush=True)
+    return {name: turn.result() for name, turn in turns.items()}
+
+
+def print_row(row: Row, rounds: list[dict[str, Result]]) -> None:
+    """The range is that of the rounds. With one, it is from the slowest and the fastest time of each side."""
+    ours, theirs = ([results[name] for results in rounds] for name in (row.ours, row.theirs))
+    ratios = [median(other.seconds) / median(own.seconds) for own, other in zip(ours, theirs, strict=True)]
+    bounds = ratios if len(rounds) > 1 else [other / own for own in ours[0].seconds for other in theirs[0].seconds]
+    times = (f"{median(median(each.seconds) for each in side):.3f}" for side in (ours, theirs))
+    peaks = (f"{median(each.megabytes for each in side):,.0f}" for side in (ours, theirs))
+    cells = [row.title, *times, f"{median(ratios):.2f}", f"{min(bounds):.2f} to {max(bounds):.2f}", *peaks]
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def contestant(name: str, *words: str) -> None:
@@ -78,7 +125,7 @@ def contestant(name: str, *words: str) -> None:
     seconds = getattr(importlib.import_module(module), function)(work, *words[:-1])
     peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)) / 1024
     if work.device == "cuda" and "torch" in sys.modules:
-        peak = sys.modules["torch"].cuda.max_memory_allocated() / 2**20
+        peak = sys.modules["torch"].cuda.max_memory_reserved() / 2**20
     print("\n" + json.dumps([seconds, peak]))
 
 
@@ -88,7 +135,8 @@ def main() -> None:
     parser.add_argument("--device", choices=SIZES, default="cpu")
     parser.add_argument("--sizes", choices=SIZES["cpu"], nargs="+", default=list(SIZES["cpu"]))
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=8, help="that are timed in a turn, on a CPU")
+    parser.add_argument("--steps", type=int, default=8, help="that are timed in a turn, at least")
+    parser.add_argument("--together", action="store_true", help="compile side by side. It needs 100 GB of GPU memory")
     parser.add_argument("--only", nargs="+", default=[""], help="the rows whose title has one of these")
     parser.add_argument("--vt-release", help="a command that times it, as `contestant` here does")
     given = parser.parse_args()
@@ -105,27 +153,24 @@ def main() -> None:
 
     for sizes in given.sizes:
         work = Workload(str(scratch), *SIZES[given.device][sizes], given.device, steps=given.steps)
-        work = replace(work, threads=min(cores, 8), batch=16, steps=30) if given.device == "cuda" else work
-        work.write_data(train=256 if given.device == "cuda" else 128, val=8)
+        work = replace(work, threads=min(cores, 8), batch=16) if given.device == "cuda" else work
+        work.write_data(train=2048 if given.device == "cuda" else 128, val=8)
         print(f"\n{work.size} pixels, {work.classes} classes, {work.boxes} boxes an image:\n")
         print("| Work | Ours, s | Theirs, s | Ratio | Its range | Ours, MB | Theirs, MB |\n|---|" + "--:|" * 6)
-        for row in rows(given.device, given.vt_release):
-            if any(word in row.title for word in given.only):
-                own = replace(work, threads=cores) if row.all_cores else work
-                if row.all_cores:
-                    measure(own, "commands.prepare")
-                turns = [(*measure(own, row.ours), *measure(own, row.theirs)) for _ in range(given.rounds)]
-                ours, our_peak, theirs, their_peak = map(median, zip(*turns, strict=True))
-                ratios = [turn[2] / turn[0] for turn in turns]
-                spread = f"{median(ratios):.2f} | {min(ratios):.2f} to {max(ratios):.2f}"
-                print(
-                    f"| {row.title} | {ours:.3f} | {theirs:.3f} | {spread} | {our_peak:,.0f} | {their_peak:,.0f} |",
-                    flush=True,
-                )
-        if any(word in "first step" for word in given.only):
-            print(
-                f"\nThe first step ends {measure(work, 'commands.first_step')[0]:.1f} s after the command.", flush=True
-            )
+        wanted = [row for row in rows(given.device, given.vt_release) if any(word in row.title for word in given.only)]
+        training, commands = ([row for row in wanted if row.all_cores == whole] for whole in (False, True))
+        for group, own in (
+            (training, replace(work, together=given.together)),
+            (commands, replace(work, threads=cores)),
+        ):
+            if group and group is commands:
+                take_turns(own, ["commands.prepare"])
+            rounds = [take_turns(own, [name for row in group for name in row[1:3]]) for _ in range(given.rounds)]
+            for row in group:
+                print_row(row, rounds)
+        if given.device == "cpu" and any(word in "first step" for word in given.only):
+            [seconds], _ = Turn(work, "commands.first_step").result()
+            print(f"\nThe first step ends {seconds:.1f} s after the command.", flush=True)
 
 
 if __name__ == "__main__":

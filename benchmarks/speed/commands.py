@@ -10,7 +10,7 @@ import ours
 from workload import Workload
 
 IMAGES = 1000
-CROSSTEACH = str(Path(sys.executable).with_name("crossteach"))
+CROSSTEACH = (sys.executable, "-m", "crossteach")
 
 
 def _models(work: Workload) -> tuple[Path, Path]:
@@ -50,11 +50,11 @@ def prepare(work: Workload) -> list[float]:
 
 def predict(work: Workload) -> list[float]:
     out = Path(tempfile.mkdtemp(dir=work.folder), "found.json")
-    return _timed(CROSSTEACH, "predict", _models(work)[0], work.data / "images" / "many", "--out", out)
+    return _timed(*CROSSTEACH, "predict", _models(work)[0], work.data / "images" / "many", "--out", out)
 
 
 def evaluate(work: Workload) -> list[float]:
-    return _timed(CROSSTEACH, "evaluate", _models(work)[0], work.data / "many.yaml")
+    return _timed(*CROSSTEACH, "evaluate", _models(work)[0], work.data / "many.yaml")
 
 
 def ultralytics(work: Workload, mode: str) -> list[float]:
@@ -79,7 +79,7 @@ def first_step(work: Workload) -> list[float]:
     ours.write_job(work, "ht/fcos")
     out, started = Path(tempfile.mkdtemp(dir=work.folder)), time.perf_counter()
     given = {**ours.settings(work, "ht/fcos", str(out)), "burn_in.steps": 9999, "run.checkpoint_every": 1}
-    with subprocess.Popen([CROSSTEACH, "train", *(f"{key}={value}" for key, value in given.items())]) as process:
+    with subprocess.Popen([*CROSSTEACH, "train", *(f"{key}={value}" for key, value in given.items())]) as process:
         while not (out / "checkpoints").exists() and process.poll() is None:
             time.sleep(0.05)
         seconds = time.perf_counter() - started

@@ -3,27 +3,27 @@
 import copy
 import itertools
 import tempfile
-import time
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from workload import WARM_UP, Workload
+from workload import Stopwatch, Workload
 
 
 def ultralytics_trainer(work: Workload) -> list[float]:
     """Without mosaics, which are work that crossteach does not do."""
     from ultralytics import YOLO
+    from ultralytics.engine import trainer
 
-    model, ends = YOLO("yolo11n.yaml"), []
+    trainer.check_amp = lambda _: work.device == "cuda"  # the check would download a model
+    model, watch = YOLO("yolo11n.yaml"), Stopwatch(work)
 
     def note(_: object) -> None:
         torch.set_num_threads(work.threads)
-        if work.device == "cuda":
-            torch.cuda.synchronize()
-        ends.append(time.perf_counter())
-        if len(ends) == WARM_UP + work.steps:
+        if not watch.ends:
+            work.wait_for_turn()
+        if watch.tick():
             raise StopIteration
 
     model.add_callback("on_train_batch_end", note)
@@ -40,7 +40,7 @@ def ultralytics_trainer(work: Workload) -> list[float]:
             data=work.data / "data.yaml", device=work.device, project=tempfile.mkdtemp(dir=work.folder), **options
         )
     except StopIteration:
-        return list(np.diff(ends)[WARM_UP - 1 :].tolist())
+        return watch.seconds()
     raise RuntimeError("The trainer ended early.")
 
 

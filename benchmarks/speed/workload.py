@@ -1,9 +1,13 @@
 """The work that every contestant does: generated photographs with boxes, in YOLO's layout."""
 
 import json
+import sys
 import time
 from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +15,8 @@ from PIL import Image, ImageDraw
 
 SIDE = 640  # of the files
 WARM_UP = 3  # steps
+GPU_SECONDS = 4  # that are timed, at least
+READY = "Ready to be timed"
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,7 @@ class Workload:
     threads: int = 1
     batch: int = 8
     steps: int = 8  # that are timed
+    together: bool = False  # whether the contestants start at once, and wait for their turn
 
     @property
     def data(self) -> Path:
@@ -31,36 +38,60 @@ class Workload:
     def as_argument(self) -> str:
         return json.dumps(asdict(self))
 
+    def _write_image(self, split: str, number: int) -> None:
+        random = np.random.default_rng([number, *split.encode()])
+        image = Image.fromarray(random.integers(256, size=(80, 80, 3), dtype=np.uint8)).resize((SIDE, SIDE))
+        sides = random.uniform(0.3, 1, (self.boxes, 2)) / self.boxes**0.5
+        centres, lines = sides / 2 + random.random((self.boxes, 2)) * (1 - sides), []
+        for (x, y), (w, h), label in zip(centres, sides, random.integers(self.classes, size=self.boxes), strict=True):
+            corners = [SIDE * value for value in (x - w / 2, y - h / 2, x + w / 2, y + h / 2)]
+            ImageDraw.Draw(image).rectangle(corners, f"hsv({360 * label // self.classes},90%,90%)", "black")
+            lines.append(f"{label} {x:.5f} {y:.5f} {w:.5f} {h:.5f}\n")
+        image.save(self.data / "images" / split / f"{number}.jpg", quality=85)
+        (self.data / "labels" / split / f"{number}.txt").write_text("".join(lines))
+
     def write_data(self, **counts: int) -> None:
-        random = np.random.default_rng(0)
         for split, count in counts.items():
             for kind in ("images", "labels"):
                 (self.data / kind / split).mkdir(parents=True, exist_ok=True)
-            for number in range(len(list((self.data / "labels" / split).iterdir())), count):
-                image = Image.fromarray(random.integers(256, size=(80, 80, 3), dtype=np.uint8)).resize((SIDE, SIDE))
-                sides = random.uniform(0.3, 1, (self.boxes, 2)) / self.boxes**0.5
-                centres, lines = sides / 2 + random.random((self.boxes, 2)) * (1 - sides), []
-                for (x, y), (w, h), label in zip(
-                    centres, sides, random.integers(self.classes, size=self.boxes), strict=True
-                ):
-                    corners = [SIDE * value for value in (x - w / 2, y - h / 2, x + w / 2, y + h / 2)]
-                    ImageDraw.Draw(image).rectangle(corners, f"hsv({360 * label // self.classes},90%,90%)", "black")
-                    lines.append(f"{label} {x:.5f} {y:.5f} {w:.5f} {h:.5f}\n")
-                image.save(self.data / "images" / split / f"{number}.jpg", quality=85)
-                (self.data / "labels" / split / f"{number}.txt").write_text("".join(lines))
+            missing = [n for n in range(count) if not (self.data / "labels" / split / f"{n}.txt").exists()]
+            with ProcessPoolExecutor() as pool:
+                list(pool.map(partial(self._write_image, split), missing, chunksize=16))
         names = [f"class{label}" for label in range(self.classes)]
         for name, val in (("data", "val"), ("many", "many")):
             (self.data / f"{name}.yaml").write_text(
                 f"path: {self.data}\ntrain: images/train\nval: images/{val}\nnames: {names}\n"
             )
 
-    def timed(self, steps: Iterable[object]) -> list[float]:
-        """The seconds that each step takes, after the first few."""
-        import torch
+    def wait_for_turn(self) -> None:
+        if self.together:
+            print(f"\n{READY}", flush=True)
+            sys.stdin.readline()
 
-        ends = []
-        for _ in zip(range(WARM_UP + self.steps), steps, strict=False):
-            if self.device == "cuda":
-                torch.cuda.synchronize()
-            ends.append(time.perf_counter())
-        return list(np.diff(ends)[WARM_UP - 1 :].tolist())
+    def timed(self, steps: Iterable[object], ahead: int = 0) -> list[float]:
+        """The first `ahead` steps, which compile, may run beside other contestants'."""
+        steps, watch = iter(steps), Stopwatch(self)
+        list(islice(steps, ahead))
+        self.wait_for_turn()
+        while not watch.tick():
+            next(steps)
+        return watch.seconds()
+
+
+class Stopwatch:
+    def __init__(self, work: Workload) -> None:
+        self.work, self.ends = work, list[float]()
+
+    def tick(self) -> bool:
+        """Call it after each step, until it is true."""
+        if self.work.device == "cuda":
+            sys.modules["torch"].cuda.synchronize()
+        self.ends.append(time.perf_counter())
+        if len(self.ends) <= WARM_UP + self.work.steps:
+            return False
+        return self.work.device == "cpu" or self.ends[-1] - self.ends[WARM_UP] > GPU_SECONDS
+
+    def seconds(self) -> list[float]:
+        """Of each step. A GPU's come in bursts, from loaders with a head start: so the means of the last 3 quarters."""
+        steps = np.diff(self.ends[WARM_UP:])
+        return list(map(float, steps if self.work.device == "cpu" else map(np.mean, np.array_split(steps, 4)[1:])))

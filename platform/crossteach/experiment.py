@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from crossteach_trainers.engine.events import Delivered, Event, Notice, Saved, Scored
+from crossteach_trainers.engine.events import Delivered, Event, Saved
 from crossteach_trainers.engine.job import BURN_IN, LEADER, MODEL, START
 from crossteach_trainers.remote import locate
 
@@ -21,8 +21,6 @@ from .reports.pages import report
 from .run_folder import CONFIG, REPORT, RESULT, RunFolder, claim, read_result, write_config, write_stored
 from .settings import flatten
 from .tracking import Parent, Tracker
-
-ROWS = ("burn_in", "target_bn", "final")
 
 
 def train(experiment: str | Path | None = None, **options: Unpack[Options]) -> dict[str, Any]:
@@ -73,7 +71,7 @@ def execute(plan: Plan, started: float, parent: Parent | None = None) -> Generat
             if not finished:
                 yield from _trained(plan, folder, tracker, seconds)
                 about = {"weights": origin, "warnings": warnings, "seconds": round(seconds(), 1)}
-                write_stored(folder.path / RESULT, _result(plan, folder) | about)
+                write_stored(folder.path / RESULT, folder.result(plan) | about)
             report(str(folder.path))
             for name in (RESULT, REPORT):
                 tracker.log_file(folder.path / name)
@@ -132,21 +130,3 @@ def _saved_after(folder: RunFolder, seconds: Callable[[], float]) -> Iterator[No
             folder.save(seconds())
         raise
     folder.save(seconds())
-
-
-def _result(plan: Plan, folder: RunFolder) -> dict[str, Any]:
-    config, scored = plan.job.config, [event for event in folder.history if isinstance(event, Scored)]
-    delivered = next(event for event in folder.history if isinstance(event, Delivered))
-    rows = {event.row: event.scores for event in scored}
-    return {
-        **{"run_id": folder.run_id, "method": config.method, "detector": config.detector, "seed": config.seed},
-        **{row: rows[row] for row in ROWS},
-        "delivered": delivered.scores,
-        "selection": {
-            **{key: getattr(delivered, key) for key in ("row", "step", "estimate", "reason")},
-            "candidates": [{"row": each.row, "step": each.step, "estimate": each.estimate} for each in scored],
-        },
-        "classes": list(plan.job.classes),
-        "data": plan.hashes,
-        "chosen": {k: v for event in folder.history if isinstance(event, Notice) for k, v in event.chosen.items()},
-    }

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from crossteach_trainers.config import Config
-from crossteach_trainers.engine.events import Event, as_json, from_json
+from crossteach_trainers.engine.events import Delivered, Event, Notice, Scored, as_json, from_json
 from crossteach_trainers.engine.job import BURN_IN, CHECKPOINTS, FINAL, MODEL, TARGET_BN
 from crossteach_trainers.errors import UserError
 from crossteach_trainers.files import check_format, write_json, write_text
@@ -22,6 +22,7 @@ from .settings import Experiment, flatten
 
 FORMAT = 1
 STATE, CONFIG, RESULT, HISTORY, REPORT = "run.json", "config.yaml", "result.json", "history.json", "report.html"
+ROWS = ("burn_in", "target_bn", "final")
 _NOT_ALWAYS_RECORDED = ("deliver", "the weights file")
 
 
@@ -44,6 +45,24 @@ class RunFolder:
         write_stored(self.path / HISTORY, {"events": [as_json(event) for event in self.history]}, indent=None)
         state = {"run_id": self.run_id, "seconds": seconds, "untracked": self.untracked, "identity": self.identity}
         write_stored(self.path / STATE, state)
+
+    def result(self, plan: Plan) -> dict[str, Any]:
+        """Of a finished history."""
+        config, scored = plan.job.config, [event for event in self.history if isinstance(event, Scored)]
+        delivered = next(event for event in self.history if isinstance(event, Delivered))
+        rows = {event.row: event.scores for event in scored}
+        return {
+            **{"run_id": self.run_id, "method": config.method, "detector": config.detector, "seed": config.seed},
+            **{row: rows[row] for row in ROWS},
+            "delivered": delivered.scores,
+            "selection": {
+                **{key: getattr(delivered, key) for key in ("row", "step", "estimate", "reason")},
+                "candidates": [{"row": each.row, "step": each.step, "estimate": each.estimate} for each in scored],
+            },
+            "classes": list(plan.job.classes),
+            "data": plan.hashes,
+            "chosen": {k: v for event in self.history if isinstance(event, Notice) for k, v in event.chosen.items()},
+        }
 
 
 def write_stored(path: Location, content: dict[str, Any], indent: int | None = 2) -> None:

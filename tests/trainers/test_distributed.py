@@ -75,10 +75,7 @@ def test_three_workers_resume_bit_for_bit(data, tmp_path):
     assert tiny.same(*spawn(3, data, tmp_path)[0]["resumed"])
 
 
-@pytest.mark.parametrize(
-    "device",
-    ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))],
-)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=tiny.needs_gpu)])
 def test_a_job_resumes_under_torchrun_with_another_number_of_workers(device, data, tmp_path):
     job = tiny.job(data, tmp_path, {"run.device": device})
     next(event for event in Run(job).events() if isinstance(event, Saved) and event.step == 6)

@@ -15,12 +15,11 @@ from crossteach_trainers.ops.boxes import contains
 from crossteach_trainers.ops.sampling import mask_blocks
 from crossteach_trainers.structures import Batch, Features
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 RUNTIMES = [
     ("cpu", "fp32"),
     ("cpu", "bf16"),
-    pytest.param("cuda", "bf16", marks=needs_gpu),
-    pytest.param("cuda", "fp16", marks=needs_gpu),
+    pytest.param("cuda", "bf16", marks=tiny.needs_gpu),
+    pytest.param("cuda", "fp16", marks=tiny.needs_gpu),
 ]
 
 

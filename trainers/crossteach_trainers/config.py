@@ -189,6 +189,9 @@ class RunConfig:
     precision: Precision = setting(
         "auto", "`auto`: bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU."
     )
+    compile: Literal["auto", "on", "off"] = setting(
+        "auto", "Compile the networks for training. `auto`: on a GPU, in a stage of 2,000 steps or more."
+    )
     threads: int | None = setting(None, "CPU cores for each worker. Unset: an equal share, up to 8.", ge=1)
     accumulate: int = setting(1, "Parts that a worker takes its share of a batch in, to save memory.", ge=1)
     log_every: int = setting(10, "Steps between metrics.", ge=1)

@@ -82,17 +82,13 @@ class Steps:
         return Batch(source, self.target.distorted(target), target)
 
     def batches(self, steps: range, device: torch.device, processes: int = 0) -> Iterator[Batch]:
-        for batch in load(self, steps, device, processes):
+        """Made ahead of time, if there are processes to do it."""
+        items: Any = self
+        # The loader's own generator keeps it from drawing on torch's global one.
+        for batch in DataLoader(
+            items, None, sampler=steps, num_workers=processes, pin_memory=processes > 0, generator=torch.Generator()
+        ):
             yield Batch(*(view and on_device(view, device) for view in batch))
-
-
-def load(items: Any, keys: Iterable[Any], device: torch.device, processes: int) -> Iterator[Any]:
-    """`items[key]` for each key, made ahead of time if there are processes to do it."""
-    pinned = device.type == "cuda"
-    # The loader's own generator keeps it from drawing on torch's global one.
-    yield from DataLoader(
-        items, None, sampler=keys, num_workers=processes, pin_memory=pinned, generator=torch.Generator()
-    )
 
 
 def on_device(view: View, device: torch.device) -> View:

@@ -174,7 +174,8 @@ class Run:
         size = STATISTICS_BATCH
         batches = min(STATISTICS_BATCHES, -(-4 * len(self.target) // size))  # a small set needs only a few passes
         mine = range(collectives.rank(), batches, collectives.workers())
-        views = (on_device(stream.weak(range(i * size, (i + 1) * size)), self.runtime.device) for i in mine)
+        rendered = self.runtime.ahead(stream.weak, (range(i * size, (i + 1) * size) for i in mine))
+        views = (on_device(view, self.runtime.device) for view in rendered)
         detector = copy.deepcopy(detector)
         with self.runtime.autocast():
             estimate_statistics(detector, views)

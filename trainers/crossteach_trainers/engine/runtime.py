@@ -3,8 +3,10 @@
 import ctypes
 import os
 import platform
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -26,7 +28,7 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 class Runtime:
     device: torch.device
     precision: str
-    loaders: int = 0  # processes that decode images ahead of a GPU
+    loaders: int = 0  # cores that decode images ahead of a GPU
 
     @staticmethod
     def choose(config: RunConfig) -> "Runtime":
@@ -37,7 +39,7 @@ class Runtime:
         if config.device != "cpu" and torch.cuda.is_available():
             device = torch.device("cuda", torch.cuda.current_device())
             fastest = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-            loaders = max(1, (config.threads or min(os.cpu_count() or 1, 8)) - 1)
+            loaders = (config.threads or min(os.cpu_count() or 1, 8)) - 1
         else:
             device, loaders = torch.device("cpu"), 0
             fastest = "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
@@ -53,16 +55,36 @@ class Runtime:
         cores = torch.get_num_threads()
         if self.device.type != "cpu" or (lanes := min(cores, len(items), MOST_LANES)) < 2:
             return [function(items)]
-        try:
-            with ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=(cores // lanes,)) as pool:
-                return list(pool.map(function, (items[lane::lanes] for lane in range(lanes))))
-        finally:
-            torch.set_num_threads(cores)
+        with _threads(lanes, cores // lanes) as pool:
+            return list(pool.map(function, (items[lane::lanes] for lane in range(lanes))))
+
+    def ahead(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """As `map`, with the loaders' cores working ahead. Threads start at once, where processes take a second."""
+        if not self.loaders:
+            yield from map(function, items)
+            return
+        with _threads(self.loaders, 1) as pool:
+            begun = deque[Future[R]]()
+            for item in items:
+                begun.append(pool.submit(function, item))
+                if len(begun) > self.loaders:
+                    yield begun.popleft().result()
+            yield from (future.result() for future in begun)
 
     def place(self, module: M) -> M:
         if self.device.type == "cpu" and self.precision == "fp32" and torch.cpu._is_avx2_supported():
             use_winograd(module)
         return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+
+
+@contextmanager
+def _threads(count: int, cores_each: int) -> Iterator[ThreadPoolExecutor]:
+    cores = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(cores_each,)) as pool:
+            yield pool
+    finally:
+        torch.set_num_threads(cores)
 
 
 def _keep_freed_memory() -> None:

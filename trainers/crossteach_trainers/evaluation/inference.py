@@ -1,18 +1,17 @@
 """Detections for every image of a dataset, in the original images' pixels."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..data.batches import load, on_device
+from ..data.batches import on_device
 from ..data.dataset import Dataset
 from ..data.geometry import Size, canvas_around, fit, render
 from ..data.shards import Row
-from ..detectors.base import Detector, Spec
+from ..detectors.base import Detector
 from ..engine import collectives
 from ..engine.runtime import Runtime
 from ..structures import View
@@ -40,19 +39,6 @@ class Rows(list[Row]):
         return self[index][5:]
 
 
-@dataclass(frozen=True)
-class _Renderer:
-    data: Dataset | Rows
-    spec: Spec
-
-    def __getitem__(self, key: tuple[Size, list[int]]) -> View:
-        canvas, rows, spec = key[0], [self.data[index] for index in key[1]], self.spec
-        places = [fit(row.width, row.height, spec.size, spec.short_side) for row in rows]
-        if spec.letterbox:
-            places = [at._replace(left=(canvas[0] - at.width) // 2, top=(canvas[1] - at.height) // 2) for at in places]
-        return render(rows, places, canvas, antialias=not spec.letterbox, grey=spec.letterbox)
-
-
 def detect_all(
     detector: Detector,
     data: Dataset | Rows,
@@ -72,13 +58,20 @@ def detect_all(
     batches = [(canvas, all[i : i + count]) for canvas, all in by_canvas.items() for i in range(0, len(all), count)]
     mine = batches[collectives.rank() :: collectives.workers()]
 
-    renderer, detector = _Renderer(data, replace(spec, size=size, short_side=short_side)), detector.for_inference()
+    detector = detector.for_inference()
+
+    def rendered(key: tuple[Size, list[int]]) -> View:
+        canvas, rows = key[0], [data[index] for index in key[1]]
+        places = [fit(row.width, row.height, size, short_side) for row in rows]
+        if spec.letterbox:
+            places = [at._replace(left=(canvas[0] - at.width) // 2, top=(canvas[1] - at.height) // 2) for at in places]
+        return render(rows, places, canvas, antialias=not spec.letterbox, grey=spec.letterbox)
 
     @torch.no_grad()
     def detect(keys: list[tuple[Size, list[int]]]) -> dict[int, Found]:
         found = {}
         with runtime.autocast():  # held throughout, so that the weights are cast once
-            for (_, indices), view in zip(keys, load(renderer, keys, runtime.device, runtime.loaders), strict=True):
+            for (_, indices), view in zip(keys, runtime.ahead(rendered, keys), strict=True):
                 corners, ends = view.extent[:, :2].numpy(), view.extent[:, 2:].numpy()
                 shifts, scales = np.tile(corners, 2), np.tile(sizes[indices] / (ends - corners), 2).astype(np.float32)
                 view = on_device(view, runtime.device)

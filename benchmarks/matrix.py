@@ -1,0 +1,68 @@
+"""Many runs with the CPU's defaults, side by side on one GPU and without Ray: python benchmarks/matrix.py LIST OUT
+
+Each line of LIST is `NAME PAIR KEY=VALUE ...`, and PAIR is a folder like street-weather. OUT/NAME becomes a run's
+folder, for `regret.py` and `compared.py`. Finished runs are skipped. Put one run of each burn-in first.
+"""
+
+import argparse
+import os
+import time
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from multiprocessing import get_context
+from pathlib import Path
+
+from filelock import FileLock
+
+from crossteach.planning import make_plan
+from crossteach.run_folder import RESULT, claim, write_stored
+from crossteach.settings import from_words
+from crossteach_trainers.config import ARCHITECTURE, BURN_IN_SETTINGS
+from crossteach_trainers.engine.events import Scored
+from crossteach_trainers.engine.run import Run
+from crossteach_trainers.files import fingerprint
+
+
+def run(out: Path, name: str, pair: str, *words: str) -> str:
+    given, data, started = from_words(words), Path(pair).resolve(), time.monotonic()
+    paths = {
+        "source.path": "source_train.json",
+        "source_val.path": "source_val.json",
+        "target.path": "target_train.json" if given.get("method") == "oracle" else "target_train",
+        "target_val.path": "target_val.json",
+    }
+    where = {key: str(data / file) for key, file in paths.items()} | {"out": str(out / name)}
+    plan = make_plan(where, {"run.device": "cpu", "run.threads": 1, "run.checkpoint_every": 10**6}, given)
+    config = replace(plan.job.config, run=replace(plan.job.config.run, device="auto", compile="off"))
+    burn_in = fingerprint(plan.hashes["source"], [asdict(config)[key] for key in (*ARCHITECTURE, *BURN_IN_SETTINGS)])
+    with claim(plan) as folder, ExitStack() as burning_in:
+        burning_in.enter_context(FileLock(out / f".{burn_in}.lock"))  # so that it is trained once
+        for event in Run(replace(plan.job, config=config)).events():
+            folder.history.append(event)
+            if isinstance(event, Scored) or getattr(event, "text", "").startswith("Reusing"):
+                burning_in.close()
+        folder.save(time.monotonic() - started)
+        write_stored(folder.path / RESULT, result := folder.result(plan))
+    scores = (result[row]["target_val"] for row in ("burn_in", "target_bn", "final", "delivered"))
+    cells = " | ".join(f"{each['ap50']:.1f} ({each['ap']:.1f})" for each in scores)
+    return f"| {name} | {cells} | {time.monotonic() - started:.0f} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("list", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--processes", type=int, default=len(os.sched_getaffinity(0)))
+    given = parser.parse_args()
+    (out := given.out.resolve()).mkdir(parents=True, exist_ok=True)
+    lines = [words for line in given.list.read_text().splitlines() if (words := line.split())]
+    print("| Run | `burn_in` | `target_bn` | `final` | `delivered` | Seconds |\n|---|" + "--:|" * 5)
+    with ProcessPoolExecutor(given.processes, get_context("fork")) as pool:
+        runs = {pool.submit(run, out, *words): words[0] for words in lines if not (out / words[0] / RESULT).exists()}
+        for done in as_completed(runs):
+            print(f"| {runs[done]} | {done.exception()!r} |" if done.exception() else done.result(), flush=True)
+
+
+if __name__ == "__main__":
+    main()
