@@ -20,7 +20,7 @@ class DetectorModel(PythonModel):  # type: ignore[misc]
     def load_context(self, context: Any) -> None:
         detector, self.min_score, *_ = load_model(Path(context.artifacts["model"]))
         self.runtime = Runtime.choose(RunConfig())
-        self.detector = self.runtime.place(detector)
+        self.detector = self.runtime.place(detector.for_inference())
 
     def predict(self, context: Any, model_input: Any, params: Any = None) -> Any:
         """From a column `image` of files' bytes to each one's boxes (x1, y1, x2, y2), labels and scores."""

@@ -89,7 +89,9 @@ def of_a_run(
     ] = None,
     target_val: Annotated[str | None, Option(metavar="DATA", help="Labelled target images, for scores only.")] = None,
     method: Annotated[str | None, Option(help=f"{', '.join(METHODS)}, or module:Class. Default: bridge.")] = None,
-    detector: Annotated[str | None, Option(help=f"{', '.join(DETECTORS)}, or module:Class. Default: yolo.")] = None,
+    detector: Annotated[
+        str | None, Option(help=f"{', '.join(DETECTORS)}, or module:Class. Default: yolo, or fcos for ht.")
+    ] = None,
     weights: Annotated[
         str | None, Option(help="Your .pt file, an earlier run, or an Ultralytics model's name or .yaml.")
     ] = None,

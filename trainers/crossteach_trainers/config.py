@@ -61,7 +61,7 @@ class RcnnConfig:
 
 @dataclass(frozen=True)
 class DataConfig:
-    size: int = setting(224, "An image's longer side, in pixels. Unless set, small objects raise it.", ge=64, le=4096)
+    size: int = setting(224, "An image's longer side, in pixels. Unless set, it suits the source.", ge=64, le=4096)
     short_side: int | None = setting(
         None, "If set, the shorter side instead, with `size` as a cap on the longer.", ge=32
     )

@@ -32,7 +32,7 @@ from .loop import train_stage
 from .runtime import Runtime
 
 # Raise one when the same settings would give another result, so that cached ones are not reused.
-BURN_IN_REVISION, BASELINE_REVISION = 2, 2
+BURN_IN_REVISION, BASELINE_REVISION = 2, 3
 STATISTICS_BATCHES, STATISTICS_BATCH = 24, 16
 FILES = {"burn_in": BURN_IN, "target_bn": TARGET_BN, "teacher": LEADER}  # of the models that `final` is compared with
 
@@ -59,15 +59,14 @@ class Run:
 
         burn_in = yield from self._burn_in()
         renormalised = self._baselines(self.runtime.place(burn_in.detector))
-        measured, detector = renormalised.note, burn_in.detector
+        measured, starts = renormalised.note, (burn_in.detector, self.runtime.place(renormalised.detector))
+        source_scale = ScoreScale(*measured["source_scale"])
         earlier = [Scored(**{**scored, "step": first}) for scored in measured["scored"][: 1 + kind.uses_target]]
         yield from earlier
         if kind.uses_target and stage.batch_norm == "auto":
-            stage = replace(
-                stage, batch_norm=kind.own_statistics or (yield from _choose_statistics(*measured["confidence"]))
-            )
+            confidence = (self.judge.confidence(detector, source_scale) for detector in starts)
+            stage = replace(stage, batch_norm=kind.own_statistics or (yield from _choose_statistics(*confidence)))
         by_domain = kind.uses_target and stage.batch_norm == "target"
-        detector = self.runtime.place(renormalised.detector) if by_domain else detector
 
         chooses = config.deliver == "best" and kind not in (SourceOnly, Oracle)
         leader = [Scored(**load_model(self.out / LEADER).note)] if self._exists(LEADER) else []
@@ -79,7 +78,7 @@ class Run:
                 leader[:] = [scored]
             return scored
 
-        method, steps = self._stage(kind, detector, stage, Purpose.SOURCE, ScoreScale(*measured["source_scale"]))
+        method, steps = self._stage(kind, starts[by_domain], stage, Purpose.SOURCE, source_scale)
         method.load_state_dict(burn_in.extra, strict=False)
         yield from self.train("adapt", method, steps, first_step=first, evaluate=evaluate)
 
@@ -143,8 +142,7 @@ class Run:
             renormalised = self._with_target_statistics(burn_in)
             before, scale = self.judge.score("burn_in", 0, burn_in)
             after, own_scale = self.judge.score("target_bn", 0, renormalised)
-            confidence = [self.judge.confidence(detector, scale) for detector in (burn_in, renormalised)]
-            note = {"scored": [asdict(before), asdict(after)], "source_scale": scale, "confidence": confidence}
+            note = {"scored": [asdict(before), asdict(after)], "source_scale": scale}
             self._save(TARGET_BN, renormalised, own_scale, None, key, **note)
         return load_model(self.out / TARGET_BN)
 
