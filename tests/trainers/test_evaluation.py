@@ -47,7 +47,7 @@ def test_an_ignored_region_is_neither_hit_nor_miss_for_its_class(label, ap50, ru
 def test_thresholds_fit_the_detectors_own_scores(scale, tmp_path):
     data = dataset(tmp_path, [A, B], [0, 1])
     detections = found([A, A, B, ELSEWHERE, A], [0, 0, 1, 1, 1], np.array([0.9, 0.8, 0.7, 0.6, 0.5]) * scale)
-    assert score_scale(detections, data) == pytest.approx((0.65 * scale, 0.6 * scale))  # F1: 0.67, 0.5, 0.8, 0.67
+    assert score_scale(detections, data) == pytest.approx((0.65 * scale, 0.6 * scale, 2))  # F1: 0.67, 0.5, 0.8, 0.67
 
 
 def test_the_threshold_lies_midway_between_well_separated_scores(tmp_path):

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import tiny
+from crossteach_trainers.config import PseudoConfig
 from crossteach_trainers.detectors import DETECTORS, detector_class
 from crossteach_trainers.detectors.base import DenseDetector, Guide, without_regression
 from crossteach_trainers.engine.runtime import Runtime
@@ -11,9 +12,10 @@ from crossteach_trainers.engine.step import Stepper
 from crossteach_trainers.methods import METHODS, method_class
 from crossteach_trainers.methods.alignment import SOURCE, TARGET
 from crossteach_trainers.methods.batch_norm import batch_norms, estimate_statistics
+from crossteach_trainers.methods.thresholds import FixedThreshold
 from crossteach_trainers.ops.boxes import contains
 from crossteach_trainers.ops.sampling import mask_blocks
-from crossteach_trainers.structures import Batch, Features
+from crossteach_trainers.structures import Batch, Features, ScoreScale
 
 RUNTIMES = [
     ("cpu", "fp32"),
@@ -253,6 +255,17 @@ def test_thresholds_move_only_with_caps(caps, data):
     before = method.rule.thresholds.clone()
     Stepper(method, tiny.CPU)(tiny.batch(data, method.config), 1)
     assert torch.equal(before, method.rule.thresholds) != caps
+
+
+@pytest.mark.parametrize(
+    ("crowd", "threshold", "candidates", "labels"),
+    [(3, None, 128, 16), (50, None, 200, 100), (200, None, 512, 400), (3, 0.5, 128, 128)],
+)
+def test_the_sources_crowds_bound_an_images_best_pseudo_labels(crowd, threshold, candidates, labels):
+    rule = FixedThreshold(1, PseudoConfig(threshold), ScoreScale(crowd=crowd))
+    assert rule.most_candidates == candidates
+    kept = rule(tiny.boxes([[0, 0, 9, 9]] * candidates)).valid[0]
+    assert kept.tolist() == [True] * labels + [False] * (candidates - labels)
 
 
 def test_hm_rank_trains_on_s_alone(data):

@@ -129,3 +129,4 @@ class ScoreScale(NamedTuple):
 
     confident: float = 0.5  # the threshold with the best F1
     doubtful: float = 0.25  # the lowest threshold at which half of the detections are still right
+    crowd: int = 32  # the most objects in one image

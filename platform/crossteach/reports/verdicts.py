@@ -3,6 +3,10 @@
 from typing import Any
 
 NOISE, ESTIMATE_NOISE = 1.0, 2.0  # in AP50, and in the label-free score
+KEPT = {
+    "burn_in": "Adaptation did not help, so you get the model from before it.",
+    "target_bn": "Self-training did not help, so you get the model from before it, with the target's statistics.",
+}
 Verdict = tuple[str, list[str]]
 
 
@@ -16,11 +20,7 @@ def of_run(result: dict[str, Any]) -> Verdict:
         learnt = "the target's true labels" if result["method"] == "oracle" else "the source alone"
         return f"This is a baseline, trained on {learnt}.", ["It is there to compare adapted models with."]
     estimates = {each["row"]: each["estimate"] for each in selection["candidates"]}
-    kept = (
-        "Adaptation did not help, so you get the model from before it."
-        if selection["row"] in ("burn_in", "target_bn")
-        else None
-    )
+    kept = KEPT.get(selection["row"])
     if labelled:
         before, renormalised, after = (
             result[row]["target_val"]["ap50"] for row in ("burn_in", "target_bn", "delivered")

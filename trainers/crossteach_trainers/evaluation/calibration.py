@@ -20,7 +20,8 @@ def score_scale(found: Sequence[Found], data: Dataset | Rows) -> ScoreScale:
     # On an easy source a wide range is as good as the best, and its upper end would miss most objects of a harder one.
     [best] = (f1 >= f1.max() - F1_TIE).nonzero()
     confident = (matches.scores[best[0]] + matches.scores[min(best[-1] + 1, len(f1) - 1)]) / 2
-    return ScoreScale(float(confident), float(matches.scores[hits >= misses].min(initial=confident)))
+    crowd = max(int((~data.labels(image)[2]).sum()) for image in range(len(found)))
+    return ScoreScale(float(confident), float(matches.scores[hits >= misses].min(initial=confident)), crowd)
 
 
 def confident_mass(found: Sequence[Found], scale: ScoreScale) -> float:

@@ -11,7 +11,6 @@ from .base import Method
 from .thresholds import FixedThreshold
 
 NMS_IOU = 0.45
-MOST_CANDIDATES = 128  # in one image
 
 
 class MeanTeacher(Method):
@@ -22,10 +21,11 @@ class MeanTeacher(Method):
 
     def forward(self, batch: Batch, progress: float) -> Terms:
         assert batch.target is not None and batch.weak_target is not None
+        rule = self.rule
         with self.teaching():
             seen = self.teacher.features(batch.weak_target.images)
-            candidates = self.teacher.detect(seen, batch.target.extent, self.rule.min_score, MOST_CANDIDATES, NMS_IOU)
-            selected = self.rule(candidates)
+            candidates = self.teacher.detect(seen, batch.target.extent, rule.min_score, rule.most_candidates, NMS_IOU)
+            selected = rule(candidates)
             # An object that the teacher is unsure of would otherwise be learnt as background, and then never found.
             doubtful = candidates.where(~selected.valid & self.config.pseudo.ignore_doubtful)
             pseudo = batch.target._replace(boxes=selected.trimmed(), ignored=doubtful.trimmed())

@@ -9,6 +9,9 @@ from ..ops import caps
 from ..ops.schedules import cosine
 from ..structures import Boxes, ScoreScale
 
+CANDIDATES = 128, 512  # the bounds on an image's most, which is four times the source's most objects
+LEAST_BOUND = 16  # on an image's pseudo-labels
+
 
 class FixedThreshold(nn.Module):
     thresholds: Tensor  # [classes]
@@ -20,10 +23,14 @@ class FixedThreshold(nn.Module):
         self.min_score = min(
             threshold, scale.doubtful if config.candidate_threshold is None else config.candidate_threshold
         )
+        self.most_candidates = sorted([4 * scale.crowd, *CANDIDATES])[1]
+        self.most_labels = max(2 * scale.crowd, LEAST_BOUND) if config.threshold is None else self.most_candidates
         self.register_buffer("thresholds", torch.full((classes,), threshold))
 
     def forward(self, candidates: Boxes) -> Boxes:
-        return caps.select(candidates, self.thresholds)
+        """The candidates are best first."""
+        selected = caps.select(candidates, self.thresholds)
+        return selected.where(selected.valid.cumsum(1) <= self.most_labels)
 
     def update(self, progress: float) -> None:
         """Called once after each good step."""
