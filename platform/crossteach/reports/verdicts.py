@@ -37,7 +37,7 @@ def of_run(result: dict[str, Any]) -> Verdict:
     advice = "To know, label about a hundred target images, and give them to `crossteach evaluate`."
     if not estimates:
         return "This run cannot tell whether adaptation helped.", [f"It had no labelled target images. {advice}"]
-    before, after = estimates["burn_in"], selection["estimate"]
+    before, after = estimates["burn_in"], estimates["final"] if kept else selection["estimate"]
     headline = [
         "Adaptation probably made little difference.",
         "Adaptation probably helped.",
