@@ -1,7 +1,7 @@
-"""Many runs with the CPU's defaults, side by side on one GPU and without Ray: python benchmarks/matrix.py LIST OUT
+"""Many runs with the CPU's defaults, a core each, on any GPU and without Ray: python benchmarks/matrix.py LIST OUT
 
 Each line of LIST is `NAME PAIR KEY=VALUE ...`, and PAIR is a folder like street-weather. OUT/NAME becomes a run's
-folder, for `regret.py` and `compared.py`. Finished runs are skipped. Put one run of each burn-in first.
+folder, for `regret.py`. Finished runs are skipped. Put one run of each burn-in first.
 """
 
 import argparse
@@ -34,7 +34,7 @@ def run(out: Path, name: str, pair: str, *words: str) -> str:
     }
     where = {key: str(data / file) for key, file in paths.items()} | {"out": str(out / name)}
     plan = make_plan(where, {"run.device": "cpu", "run.threads": 1, "run.checkpoint_every": 10**6}, given)
-    config = replace(plan.job.config, run=replace(plan.job.config.run, device="auto", compile="off"))
+    config = replace(plan.job.config, run=replace(plan.job.config.run, device="auto"))
     burn_in = fingerprint(plan.hashes["source"], [asdict(config)[key] for key in (*ARCHITECTURE, *BURN_IN_SETTINGS)])
     with claim(plan) as folder, ExitStack() as burning_in:
         burning_in.enter_context(FileLock(out / f".{burn_in}.lock"))  # so that it is trained once

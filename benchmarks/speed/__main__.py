@@ -10,19 +10,18 @@ import math
 import os
 import resource
 import shlex
+import subprocess
 import sys
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
-from subprocess import PIPE, Popen
 from typing import NamedTuple
 
-from workload import READY, Workload
+from workload import Workload
 
 SIZES = {
     "cpu": {"tuned": (320, 5, 7), "other": (416, 80, 200)},
-    "cuda": {"tuned": (640, 5, 7), "other": (512, 80, 200)},
+    "cuda": {"tuned": (640, 5, 7), "other": (800, 80, 200)},
 }
 
 
@@ -44,10 +43,6 @@ def rows(device: str, vt_release: str | None) -> list[Row]:
         Row("`crossteach train`, against its loop alone", "ours.command ht/fcos", "ours.loop ht/fcos"),
         Row("Two workers, against one", "ours.workers ht/fcos 2", "ours.workers ht/fcos 1"),
     ]
-    on_a_gpu = [
-        Row(f"{case}, against itself uncompiled", f"ours.loop {case}", f"ours.loop {case} off")
-        for case in (vt, "source-only/yolo/yolo11n", "ht/fcos", "vt/faster-rcnn")
-    ]
     return [
         *(
             [Row("`vt` on YOLOv5, against VT's release", f"ours.loop {vt}", f"outside {vt_release}")]
@@ -67,44 +62,21 @@ def rows(device: str, vt_release: str | None) -> list[Row]:
         ),
         Row("`ht` on `fcos`, against its bare passes", "ours.loop ht/fcos", "ours.bare ht/fcos"),
         Row("`vt` on YOLOv5, against its bare passes", f"ours.loop {vt}", f"ours.bare {vt}"),
-        *(on_a_cpu if device == "cpu" else on_a_gpu),
+        *(on_a_cpu if device == "cpu" else []),
         Row("`predict`, against Ultralytics", "commands.predict", "commands.ultralytics predict", True),
         Row("`evaluate`, against Ultralytics' `val`", "commands.evaluate", "commands.ultralytics val", True),
     ]
 
 
-class Turn:
-    """A contestant's process."""
-
-    def __init__(self, work: Workload, contestant: str) -> None:
-        name, *words = shlex.split(contestant)
-        own = [sys.executable, str(Path(__file__).parent), "contestant", name]
-        command = [*(own if name != "outside" else []), *words, work.as_argument()]
-        self.log, env = Path(tempfile.mkdtemp(dir=work.folder), "log"), {"OMP_NUM_THREADS": str(work.threads)}
-        with self.log.open("w") as log:
-            self.process = Popen(command, stdin=PIPE, stdout=PIPE, stderr=log, text=True, env={**os.environ, **env})
-
-    def wait_until_ready(self) -> None:
-        any(line.strip() == READY for line in self.process.stdout or ())
-
-    def result(self) -> Result:
-        output, _ = self.process.communicate("\n")
-        if self.process.returncode:
-            print(f"{self.process.args!r} failed:\n{self.log.read_text()[-2000:]}", file=sys.stderr)
-            return Result([math.nan], math.nan)
-        return Result(*json.loads(output.splitlines()[-1]))
-
-
-def take_turns(work: Workload, contestants: list[str]) -> dict[str, Result]:
-    """Each one once."""
-    contestants = sorted(dict.fromkeys(contestants), key=lambda name: not name.startswith("ours") or "off" in name)
-    if not work.together:
-        return {name: Turn(work, name).result() for name in contestants}
-    turns = {name: Turn(work, name) for name in contestants}
-    for turn in turns.values():
-        turn.wait_until_ready()
-    print("All are ready.", file=sys.stderr, flush=True)
-    return {name: turn.result() for name, turn in turns.items()}
+def measure(work: Workload, contestant: str) -> Result:
+    name, *words = shlex.split(contestant)
+    command = words if name == "outside" else [sys.executable, str(Path(__file__).parent), "contestant", name, *words]
+    env = {**os.environ, "OMP_NUM_THREADS": str(work.threads)}
+    done = subprocess.run([*command, work.as_argument()], capture_output=True, text=True, env=env)
+    if done.returncode:
+        print(f"{contestant} failed:\n{done.stderr[-3000:]}", file=sys.stderr)
+        return Result([math.nan], math.nan)
+    return Result(*json.loads(done.stdout.splitlines()[-1]))
 
 
 def print_row(row: Row, rounds: list[dict[str, Result]]) -> None:
@@ -136,7 +108,6 @@ def main() -> None:
     parser.add_argument("--sizes", choices=SIZES["cpu"], nargs="+", default=list(SIZES["cpu"]))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=8, help="that are timed in a turn, at least")
-    parser.add_argument("--together", action="store_true", help="compile side by side. It needs 100 GB of GPU memory")
     parser.add_argument("--only", nargs="+", default=[""], help="the rows whose title has one of these")
     parser.add_argument("--vt-release", help="a command that times it, as `contestant` here does")
     given = parser.parse_args()
@@ -158,18 +129,16 @@ def main() -> None:
         print(f"\n{work.size} pixels, {work.classes} classes, {work.boxes} boxes an image:\n")
         print("| Work | Ours, s | Theirs, s | Ratio | Its range | Ours, MB | Theirs, MB |\n|---|" + "--:|" * 6)
         wanted = [row for row in rows(given.device, given.vt_release) if any(word in row.title for word in given.only)]
-        training, commands = ([row for row in wanted if row.all_cores == whole] for whole in (False, True))
-        for group, own in (
-            (training, replace(work, together=given.together)),
-            (commands, replace(work, threads=cores)),
-        ):
-            if group and group is commands:
-                take_turns(own, ["commands.prepare"])
-            rounds = [take_turns(own, [name for row in group for name in row[1:3]]) for _ in range(given.rounds)]
+        for own, all_cores in ((work, False), (replace(work, threads=cores), True)):
+            group = [row for row in wanted if row.all_cores == all_cores]
+            if group and all_cores:
+                measure(own, "commands.prepare")
+            names = dict.fromkeys(name for row in group for name in (row.ours, row.theirs))
+            rounds = [{name: measure(own, name) for name in names} for _ in range(given.rounds)]
             for row in group:
                 print_row(row, rounds)
         if given.device == "cpu" and any(word in "first step" for word in given.only):
-            [seconds], _ = Turn(work, "commands.first_step").result()
+            [seconds], _ = measure(work, "commands.first_step")
             print(f"\nThe first step ends {seconds:.1f} s after the command.", flush=True)
 
 

@@ -39,54 +39,55 @@ def write_job(work: Workload, case: str, **changes: Any) -> Path:
     return file
 
 
-def stage(work: Workload, case: str, **changes: Any) -> tuple[Any, Any, Any]:
+def stage(work: Workload, case: str) -> tuple[Any, Any, Any]:
     """The run, and the method and the batches of its adaptation."""
     from crossteach_trainers.config import from_dict
     from crossteach_trainers.data.batches import Purpose
     from crossteach_trainers.engine.run import Run, starting_detector
     from crossteach_trainers.structures import ScoreScale
 
-    run = Run(job := from_dict(Job, json.loads(write_job(work, case, **changes).read_bytes())))
+    run = Run(job := from_dict(Job, json.loads(write_job(work, case).read_bytes())))
     return run, *run._stage(run.kind, starting_detector(job), job.config.adapt, Purpose.SOURCE, ScoreScale())
 
 
-def loop(work: Workload, case: str, compiled: str = "auto") -> list[float]:
-    run, method, steps = stage(work, case, **{"run.compile": compiled})
-    return work.timed(run.train("adapt", method, steps), WARM_UP * (work.together and compiled == "auto"))
+def loop(work: Workload, case: str) -> list[float]:
+    run, method, steps = stage(work, case)
+    return work.timed(run.train("adapt", method, steps))
 
 
 def bare(work: Workload, case: str) -> list[float]:
-    """The networks' passes alone, compiled if the step's are, on one batch and with a sum for a loss."""
+    """The networks' passes alone, on one batch, with a sum for a loss."""
     import torch
 
-    from crossteach_trainers.engine.step import Stepper
-
     run, method, steps = stage(work, case)
-    batch, stepper = next(steps.batches(range(1), run.runtime.device)), Stepper(method, run.runtime)
+    batch = next(steps.batches(range(1), run.runtime.device))
+    run.runtime.place(method)
 
     def heads(detector: Any, features: Any) -> list[Any]:
         if detector.spec.detector == "yolov5":
             return [conv(level) for conv, level in zip(detector.head, features.neck, strict=True)]
-        return list(detector.dense(features)[:3])
+        towers = (detector.scores, detector.class_tower), (detector.distances, detector.box_tower)
+        return [last(tower(level)) for level in features.neck for last, tower in towers]
 
     def passes() -> Iterator[None]:
         while True:
             outputs = []
-            with stepper.passes():
-                with run.runtime.autocast():
-                    with torch.no_grad():
-                        heads(method.teacher, method.teacher.features(batch.weak_target.images))
-                    for view in (batch.source, batch.target):
-                        features = method.student.features(view.images)
-                        outputs += heads(method.student, features)
-                        for aligned in getattr(method, "alignments", ()):
-                            judges, maps = [*aligned.image, *aligned.instance], [*features.backbone, *features.neck]
-                            outputs += [judge(level) for judge, level in zip(judges, maps, strict=True)]
-                torch.stack([each.float().sum() for each in outputs]).sum().backward()
+            with run.runtime.autocast():
+                with torch.no_grad():
+                    heads(method.teacher, method.teacher.features(batch.weak_target.images))
+                for view in (batch.source, batch.target):
+                    features = method.student.features(view.images)
+                    outputs += heads(method.student, features)
+                    for aligned in getattr(method, "alignments", ()):
+                        pairs = zip(
+                            [*aligned.image, *aligned.instance], [*features.backbone, *features.neck], strict=True
+                        )
+                        outputs += [discriminator(maps) for discriminator, maps in pairs]
+            torch.stack([each.float().sum() for each in outputs]).sum().backward()
             method.zero_grad()
             yield
 
-    return work.timed(passes(), WARM_UP * work.together)
+    return work.timed(passes())
 
 
 def _seconds(events: list[dict[str, Any]]) -> list[float]:

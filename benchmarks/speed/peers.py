@@ -21,8 +21,6 @@ def ultralytics_trainer(work: Workload) -> list[float]:
 
     def note(_: object) -> None:
         torch.set_num_threads(work.threads)
-        if not watch.ends:
-            work.wait_for_turn()
         if watch.tick():
             raise StopIteration
 

@@ -3,11 +3,10 @@
 import json
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,6 @@ from PIL import Image, ImageDraw
 SIDE = 640  # of the files
 WARM_UP = 3  # steps
 GPU_SECONDS = 4  # that are timed, at least
-READY = "Ready to be timed"
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,6 @@ class Workload:
     threads: int = 1
     batch: int = 8
     steps: int = 8  # that are timed
-    together: bool = False  # whether the contestants start at once, and wait for their turn
 
     @property
     def data(self) -> Path:
@@ -63,16 +60,8 @@ class Workload:
                 f"path: {self.data}\ntrain: images/train\nval: images/{val}\nnames: {names}\n"
             )
 
-    def wait_for_turn(self) -> None:
-        if self.together:
-            print(f"\n{READY}", flush=True)
-            sys.stdin.readline()
-
-    def timed(self, steps: Iterable[object], ahead: int = 0) -> list[float]:
-        """The first `ahead` steps, which compile, may run beside other contestants'."""
-        steps, watch = iter(steps), Stopwatch(self)
-        list(islice(steps, ahead))
-        self.wait_for_turn()
+    def timed(self, steps: Iterator[object]) -> list[float]:
+        watch = Stopwatch(self)
         while not watch.tick():
             next(steps)
         return watch.seconds()

@@ -21,12 +21,11 @@ def small_side(source: Dataset, config: DataConfig) -> float:
 
 
 def fit_size(config: DataConfig, source: Dataset) -> DataConfig:
-    """Larger for small objects, up to the images' own size. Smaller images are enlarged only as their objects need."""
-    needed = config.size * min(WANTED_PIXELS / max(small_side(source, config), 1), MOST_ZOOM)
-    own = float(np.median(source.sizes().max(1)))
-    size = 32 * round(max(min(needed, own), min(config.size, max(needed, own, DataConfig.size))) / 32)
+    """Larger for small objects, though not beyond the images' own size."""
+    wanted = config.size * min(WANTED_PIXELS / max(small_side(source, config), 1), MOST_ZOOM)
+    size = 32 * round(min(wanted, float(np.median(source.sizes().max(1)))) / 32)
     crop = config.crop or 32 * round(config.size * MOST_CROP / 32)
-    return replace(config, size=size, crop=crop if size > config.size else config.crop)
+    return replace(config, size=size, crop=crop) if size > config.size else config
 
 
 def fit_steps(adapt: AdaptConfig, batch: int, target: Dataset) -> AdaptConfig:

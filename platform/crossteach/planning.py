@@ -102,8 +102,7 @@ def make_plan(*layers: Settings) -> Plan:
             experiment = replace(experiment, burn_in=replace(experiment.burn_in, steps=0))
     sized = experiment.recipe or {"data.size", "data.short_side"} & {*given, *(own.defaults if own else ())}
     if not sized and (data := fit_size(experiment.data, Dataset(job.source))) != experiment.data:
-        if data.size > experiment.data.size:
-            say(f"The source's objects are small, so data.size is {data.size}, and data.crop is {data.crop}.")
+        say(f"The source's objects are small, so data.size is {data.size}, and data.crop is {data.crop}.")
         job = make_job(experiment := replace(experiment, data=data), first)
     if not experiment.recipe and "adapt.steps" not in given:
         experiment = replace(experiment, adapt=fit_steps(experiment.adapt, experiment.data.batch, Dataset(job.target)))

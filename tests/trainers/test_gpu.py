@@ -1,11 +1,8 @@
-"""A GPU, and compiled networks, give what a CPU gives."""
-
-import copy
+"""A GPU gives what a CPU gives."""
 
 import numpy as np
 import pytest
 import torch
-from torch._dynamo.utils import counters
 
 import tiny
 from crossteach_trainers.data.dataset import Dataset
@@ -28,7 +25,7 @@ def trained(changes, runtime, data, steps):
     method = tiny.method({**SMOOTH, **changes})
     stepper = Stepper(method, runtime)
     batches = tiny.steps(data, method.config).batches(range(steps), runtime.device, runtime.loaders)
-    return method, [stepper(batch, step)[0] for step, batch in enumerate(batches, 1)]
+    return [stepper(batch, step)[0] for step, batch in enumerate(batches, 1)]
 
 
 def assert_alike(first, second):
@@ -44,7 +41,7 @@ def assert_alike(first, second):
 @pytest.mark.parametrize("method", ["bridge", "vt"])
 def test_a_gpu_takes_the_steps_of_a_cpu(method, detector, data):
     changes = {"method": method, "detector": detector}
-    assert_alike(*(trained(changes, runtime, data, 2)[1] for runtime in (GPU, tiny.CPU)))
+    assert_alike(*(trained(changes, runtime, data, 2) for runtime in (GPU, tiny.CPU)))
 
 
 @pytest.mark.parametrize("runtime", [pytest.param(GPU, marks=tiny.needs_gpu), Runtime(tiny.CPU.device, "fp32", 2)])
@@ -53,34 +50,3 @@ def test_images_that_are_loaded_ahead_keep_their_detections(runtime, data):
     expected = detect_all(detector, images, tiny.CPU)
     for found, alone in zip(detect_all(runtime.place(detector), images, runtime), expected, strict=True):
         np.testing.assert_allclose(found.scores[:5], alone.scores[:5], rtol=1e-3)
-
-
-@tiny.needs_gpu
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {"method": "bridge", "detector": "yolo", "adapt.batch_norm": "mixed"},
-        {"method": "vt", "detector": "faster-rcnn", "run.accumulate": 2},
-    ],
-    ids=["bridge", "vt"],
-)
-def test_cuda_graphs_take_the_same_steps(changes, data):
-    counters.clear()
-    (compiled, losses), (plain, expected) = (
-        trained({**changes, "run.compile": on}, GPU, data, 5) for on in ("on", "off")
-    )
-    assert counters["frames"]["ok"] == counters["frames"]["total"] > 0
-    assert not counters["inductor"]["cudagraph_skips"]
-    assert_alike(losses, expected)
-    torch.testing.assert_close(compiled.teacher.state_dict(), plain.teacher.state_dict(), atol=0.01, rtol=0.05)
-
-
-def test_compiled_passes_serve_a_step_and_no_copy(data, monkeypatch):
-    compile_, graphs = torch.compile, []
-    monkeypatch.setattr(
-        torch, "compile", lambda f, **_: compile_(f, backend=lambda graph, _: graphs.append(graph) or graph.forward)
-    )
-    method, losses = trained({"run.compile": "on"}, Runtime(tiny.CPU.device, "bf16"), data, 2)
-    assert len(graphs) == len(method.student.passes)
-    assert losses == trained({}, Runtime(tiny.CPU.device, "bf16"), data, 2)[1]
-    assert (other := copy.deepcopy(method.student)).features.__self__ is other

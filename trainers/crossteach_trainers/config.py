@@ -61,7 +61,7 @@ class RcnnConfig:
 
 @dataclass(frozen=True)
 class DataConfig:
-    size: int = setting(224, "An image's longer side, in pixels. Unless set, it suits the source.", ge=64, le=4096)
+    size: int = setting(224, "An image's longer side, in pixels. Unless set, small objects raise it.", ge=64, le=4096)
     short_side: int | None = setting(
         None, "If set, the shorter side instead, with `size` as a cap on the longer.", ge=32
     )
@@ -188,9 +188,6 @@ class RunConfig:
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "`auto` takes GPUs if there are any.")
     precision: Precision = setting(
         "auto", "`auto`: bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU."
-    )
-    compile: Literal["auto", "on", "off"] = setting(
-        "auto", "Compile the networks for training. `auto`: on a GPU, in a stage of 2,000 steps or more."
     )
     threads: int | None = setting(None, "CPU cores for each worker. Unset: an equal share, up to 8.", ge=1)
     accumulate: int = setting(1, "Parts that a worker takes its share of a batch in, to save memory.", ge=1)

@@ -52,7 +52,6 @@ class Detector(nn.Module, ABC):
     backbone_channels: list[int]
     neck_channels: list[int]
     nms_iou = 0.5
-    passes: tuple[str, ...] = ("features",)  # the methods to compile. Their shapes depend on the images' alone.
 
     def __init__(self, spec: Spec, pretrained: bool = False) -> None:
         """Without `pretrained`, nothing is downloaded: the weights are about to be loaded."""

@@ -44,7 +44,6 @@ def _regression(deltas: Tensor, targets: Tensor, positive: Tensor, sampled: Tens
 
 
 class FasterRcnn(Detector):
-    passes = ("features", "first_stage")
     shapes: Tensor  # [levels, A, 4]: each level's anchors around the origin
 
     def __init__(self, spec: Spec, pretrained: bool = False) -> None:

@@ -27,7 +27,6 @@ def _tower(width: int, convs: int) -> nn.Sequential:
 
 class Fcos(DenseDetector):
     nms_iou = 0.6
-    passes = ("features", "dense")
 
     def __init__(self, spec: Spec, pretrained: bool = False) -> None:
         super().__init__(spec)

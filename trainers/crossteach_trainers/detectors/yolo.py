@@ -20,7 +20,6 @@ LOCATIONS_PER_BOX = 10
 
 class Yolo(YoloFamily):
     nms_iou = 0.7
-    passes = ("features", "_predict")
     class_gain, box_gain = CLASS_GAIN, BOX_GAIN
 
     def add_head(self, spec: Spec, own_head: Any, known: dict[int, str]) -> None:

@@ -32,7 +32,6 @@ def fit_anchors(sides: Tensor, count: int) -> Tensor:
 
 class YoloV5(YoloFamily):
     nms_iou = 0.6
-    passes = ("features", "levels")
     anchors: Tensor  # [levels, ANCHORS, 2], in pixels
 
     def add_head(self, spec: Spec, own_head: object, known: dict[int, str]) -> None:

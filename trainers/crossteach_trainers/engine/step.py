@@ -2,8 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -18,8 +17,6 @@ from ..structures import Batch
 from . import collectives
 from .runtime import Runtime
 
-COMPILED_STEPS = 2000  # a shorter stage would not repay the compilation
-
 
 def learning_rate(stage: StageConfig, progress: float) -> float:
     decay = cosine(1, stage.final_lr, progress) if stage.schedule == "cosine" else 1 - (1 - stage.final_lr) * progress
@@ -33,7 +30,6 @@ class Stepper:
         self.optimizer = _optimizer(self.parameters, method.config.optimizer)
         self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.precision == "fp16")
         self.ddp = _data_parallel(method) if collectives.workers() > 1 else None
-        self.passes = _passes(method, runtime)
         self.stopping = False  # one worker sets it, and after the next step `stopped` is true on all of them
         self.stopped = False
         self._buffers = list(method.buffers())
@@ -48,8 +44,7 @@ class Stepper:
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate(method.stage, step / method.stage.steps)
         torch._foreach_copy_(self._buffers_before, self._buffers)
-        with self.passes():
-            names, terms = self._backward(batch.split(method.config.run.accumulate), step)
+        names, terms = self._backward(batch.split(method.config.run.accumulate), step)
         self.scaler.unscale_(self.optimizer)
         norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None], foreach=True)
 
@@ -99,15 +94,6 @@ class Stepper:
             torch.stack([value.float() for value in values]) for values in zip(*terms.values(), strict=True)
         )
         return list(terms), totals, counts
-
-
-def _passes(method: Method, runtime: Runtime) -> Callable[[], AbstractContextManager[None]]:
-    wanted = method.config.run.compile
-    if wanted == "on" or (wanted == "auto" and runtime.device.type == "cuda" and method.stage.steps >= COMPILED_STEPS):
-        from .compiling import CompiledPasses
-
-        return CompiledPasses(method).step
-    return nullcontext
 
 
 def _optimizer(parameters: list[nn.Parameter], config: OptimizerConfig) -> torch.optim.Optimizer:
