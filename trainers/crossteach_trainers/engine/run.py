@@ -129,7 +129,7 @@ class Run:
         )
 
     def _baselines(self, burn_in: Detector) -> Model:
-        """The burn-in with the target's statistics. Its note has all that is measured before adaptation."""
+        """The burn-in with the target's statistics. Its note has the scores of both, and the source's scale."""
         config = asdict(self.config)
         key = fingerprint(
             BASELINE_REVISION,
