@@ -13,9 +13,10 @@ from workload import Stopwatch, Workload
 
 def ultralytics_trainer(work: Workload) -> list[float]:
     """Without mosaics, which are work that crossteach does not do."""
-    from ultralytics import YOLO
+    from ultralytics import YOLO, settings
     from ultralytics.engine import trainer
 
+    settings.update(mlflow=False)  # or it writes a store into the working directory
     trainer.check_amp = lambda _: work.device == "cuda"  # the check would download a model
     model, watch = YOLO("yolo11n.yaml"), Stopwatch(work)
 
