@@ -9,35 +9,28 @@ import os
 import time
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 
 from filelock import FileLock
 
+from asha import DATA
 from crossteach.planning import make_plan
 from crossteach.run_folder import RESULT, claim, write_stored
 from crossteach.settings import from_words
-from crossteach_trainers.config import ARCHITECTURE, BURN_IN_SETTINGS
 from crossteach_trainers.engine.events import Scored
 from crossteach_trainers.engine.run import Run
-from crossteach_trainers.files import fingerprint
 
 
 def run(out: Path, name: str, pair: str, *words: str) -> str:
     given, data, started = from_words(words), Path(pair).resolve(), time.monotonic()
-    paths = {
-        "source.path": "source_train.json",
-        "source_val.path": "source_val.json",
-        "target.path": "target_train.json" if given.get("method") == "oracle" else "target_train",
-        "target_val.path": "target_val.json",
-    }
-    where = {key: str(data / file) for key, file in paths.items()} | {"out": str(out / name)}
+    paths = {**DATA, "target": "target_train.json"} if given.get("method") == "oracle" else DATA
+    where = {f"{key}.path": str(data / file) for key, file in paths.items()} | {"out": str(out / name)}
     plan = make_plan(where, {"run.device": "cpu", "run.threads": 1, "run.checkpoint_every": 10**6}, given)
     config = replace(plan.job.config, run=replace(plan.job.config.run, device="auto"))
-    burn_in = fingerprint(plan.hashes["source"], [asdict(config)[key] for key in (*ARCHITECTURE, *BURN_IN_SETTINGS)])
     with claim(plan) as folder, ExitStack() as burning_in:
-        burning_in.enter_context(FileLock(out / f".{burn_in}.lock"))  # so that it is trained once
+        burning_in.enter_context(FileLock(out / f".{plan.burn_in_key}.lock"))  # so that it is trained once
         for event in Run(replace(plan.job, config=config)).events():
             folder.history.append(event)
             if isinstance(event, Scored) or getattr(event, "text", "").startswith("Reusing"):

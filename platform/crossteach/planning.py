@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict
 
+from crossteach_trainers.config import ARCHITECTURE, BURN_IN_SETTINGS
 from crossteach_trainers.data.dataset import Dataset
 from crossteach_trainers.engine.job import Job
 from crossteach_trainers.errors import UserError
+from crossteach_trainers.files import fingerprint
 from crossteach_trainers.names import fold
 
 from . import cluster
@@ -53,6 +56,12 @@ class Plan:
     @property
     def hashes(self) -> dict[str, str]:
         return {name: part.hash for name, part in self.data.items()}
+
+    @cached_property
+    def burn_in_key(self) -> str:
+        """The same for plans that can share a burn-in."""
+        config = asdict(self.job.config)
+        return fingerprint([config[section] for section in ARCHITECTURE + BURN_IN_SETTINGS], self.hashes["source"])
 
     def introduction(self) -> str:
         config, recipe = self.job.config, self.experiment.recipe

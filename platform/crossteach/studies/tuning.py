@@ -6,7 +6,6 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Generator
-from dataclasses import asdict
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,11 +14,9 @@ from ray import tune
 from ray.tune.execution import class_cache
 from ray.tune.schedulers import ASHAScheduler
 
-from crossteach_trainers.config import ARCHITECTURE, BURN_IN_SETTINGS
 from crossteach_trainers.engine.events import Progress, Scored
 from crossteach_trainers.engine.job import BURN_IN, TARGET_BN
 from crossteach_trainers.errors import TrainingError, UserError
-from crossteach_trainers.files import fingerprint
 from crossteach_trainers.remote import locate
 
 from .. import cluster, signals
@@ -141,17 +138,13 @@ class _Trials(tune.search.Searcher):  # type: ignore[misc]
     def _should_wait(self, plan: Plan) -> bool:
         """While another trial makes the burn-in that this one would share."""
 
-        def key(each: Plan) -> str:
-            config = asdict(each.job.config)
-            return fingerprint([config[section] for section in ARCHITECTURE + BURN_IN_SETTINGS], each.hashes["source"])
-
         def has(each: Plan, file: str) -> bool:
             return (locate(each.job.out) / file).exists()
 
-        alike = [other for _, other in self.running.values() if key(other) == key(plan)]
+        alike = [other for _, other in self.running.values() if other.burn_in_key == plan.burn_in_key]
         if not alike or has(plan, BURN_IN):
             return False
-        started = (other for other in self.plans.values() if key(other) == key(plan))
+        started = (other for other in self.plans.values() if other.burn_in_key == plan.burn_in_key)
         return not any(has(other, TARGET_BN) for other in started)
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
