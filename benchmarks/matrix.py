@@ -19,7 +19,7 @@ from asha import DATA
 from crossteach.planning import make_plan
 from crossteach.run_folder import RESULT, claim, write_stored
 from crossteach.settings import from_words
-from crossteach_trainers.engine.events import Scored
+from crossteach_trainers.engine.events import Notice, Scored
 from crossteach_trainers.engine.run import Run
 
 
@@ -33,7 +33,7 @@ def run(out: Path, name: str, pair: str, *words: str) -> str:
         burning_in.enter_context(FileLock(out / f".{plan.burn_in_key}.lock"))  # so that it is trained once
         for event in Run(replace(plan.job, config=config)).events():
             folder.history.append(event)
-            if isinstance(event, Scored) or getattr(event, "text", "").startswith("Reusing"):
+            if isinstance(event, Scored | Notice):  # the notice says that it is reused
                 burning_in.close()
         folder.save(time.monotonic() - started)
         write_stored(folder.path / RESULT, result := folder.result(plan))

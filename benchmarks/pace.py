@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 import crossteach
-from crossteach.planning import resolve
+from crossteach.planning import make_plan
 from crossteach.settings import anchored
 from crossteach.store import open_store
 
@@ -23,7 +23,7 @@ def main(source: str, target: str, scratch: str, *pairs: str) -> None:
         method, detector = pair.split("/")
         given = {"source.path": source, "target.path": target, "out": Path(scratch, pair)}
         settings = anchored({**given, "method": method, "detector": detector})
-        whole = resolve(settings)
+        whole = make_plan(settings).job.config
         result = crossteach.train(settings={**settings, "burn_in.steps": BURN_IN, "adapt.steps": ADAPT})
         history = open_store()[0].get_metric_history(result["run_id"], "images_per_second")
         burn_in = whole.data.batch / median(point.value for point in history if point.step <= BURN_IN)

@@ -1,13 +1,13 @@
-"""The defaults that follow from the data: how large its images are shown, and for how long it adapts."""
+"""The defaults that follow from the data: how large its images are shown, and for how long it trains."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from crossteach_trainers.config import AdaptConfig, DataConfig
+from crossteach_trainers.config import AdaptConfig, DataConfig, StageConfig
 from crossteach_trainers.data.dataset import Dataset
 
-TARGET_EPOCHS = 12
+SOURCE_EPOCHS, TARGET_EPOCHS = 9, 12
 SMALL_PERCENTILE, WANTED_PIXELS = 20, 16  # two cells of the finest map
 MOST_ZOOM, MOST_CROP = 2, 1.25  # in default sizes. The crop keeps a step within about twice its usual time.
 
@@ -28,6 +28,11 @@ def fit_size(config: DataConfig, source: Dataset) -> DataConfig:
     return replace(config, size=size, crop=crop) if size > config.size else config
 
 
-def fit_steps(adapt: AdaptConfig, batch: int, target: Dataset) -> AdaptConfig:
+def fit_burn_in(burn_in: StageConfig, batch: int, source: Dataset) -> StageConfig:
+    """A large source has more to teach than the usual steps can show."""
+    return replace(burn_in, steps=min(2 * burn_in.steps, max(SOURCE_EPOCHS * len(source) // batch, burn_in.steps)))
+
+
+def fit_adaptation(adapt: AdaptConfig, batch: int, target: Dataset) -> AdaptConfig:
     """A small target has little more to teach after a few epochs."""
     return replace(adapt, steps=min(adapt.steps, max(TARGET_EPOCHS * len(target) // batch, adapt.steps // 3)))

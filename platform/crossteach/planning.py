@@ -18,7 +18,7 @@ from . import cluster
 from .console import say
 from .cookbook import find_recipe
 from .datasets import concerns, job_data, make_job
-from .fitting import fit_size, fit_steps
+from .fitting import fit_adaptation, fit_burn_in, fit_size
 from .machine import absolute
 from .plugins import check_pair
 from .settings import RECIPES, Experiment, Settings, anchored, build, check_exists, flatten, from_file
@@ -109,15 +109,25 @@ def make_plan(*layers: Settings) -> Plan:
         elif "burn_in.steps" not in given:
             say(f"{own.origin} knows the source's classes, so there is no burn-in.")
             experiment = replace(experiment, burn_in=replace(experiment.burn_in, steps=0))
-    sized = experiment.recipe or {"data.size", "data.short_side"} & {*given, *(own.defaults if own else ())}
-    if not sized and (data := fit_size(experiment.data, Dataset(job.source))) != experiment.data:
-        say(f"The source's objects are small, so data.size is {data.size}, and data.crop is {data.crop}.")
-        job = make_job(experiment := replace(experiment, data=data), first)
-    if not experiment.recipe and "adapt.steps" not in given:
-        experiment = replace(experiment, adapt=fit_steps(experiment.adapt, experiment.data.batch, Dataset(job.target)))
+    if not experiment.recipe:
+        usual, experiment = experiment.data, _fitted(experiment, job, {*given, *(own.defaults if own else ())})
+        if experiment.data != usual:  # the shards hold images at the size that they are needed in
+            job = make_job(experiment, first)
     job = replace(job, config=experiment.config)
     check_pair(job.config)
     return Plan(experiment, shared(job), job_data(job), own.origin if own else None)
+
+
+def _fitted(experiment: Experiment, job: Job, given: set[str]) -> Experiment:
+    """With the defaults that follow from the data, but for the `given` keys."""
+    source, data, burn_in, adapt = Dataset(job.source), experiment.data, experiment.burn_in, experiment.adapt
+    if not {"data.size", "data.short_side"} & given and (data := fit_size(data, source)) != experiment.data:
+        say(f"The source's objects are small, so data.size is {data.size}, and data.crop is {data.crop}.")
+    if "burn_in.steps" not in given:
+        burn_in = fit_burn_in(burn_in, data.batch, source)
+    if "adapt.steps" not in given:
+        adapt = fit_adaptation(adapt, data.batch, Dataset(job.target))
+    return replace(experiment, data=data, burn_in=burn_in, adapt=adapt)
 
 
 def _not_among(names: Sequence[str], others: Sequence[str]) -> list[str]:

@@ -120,6 +120,18 @@ def test_small_objects_raise_the_size_unless_it_is_given(side, box, given, size,
     assert (data.size, data.crop) == (size, crop)
 
 
+@pytest.mark.parametrize(
+    ("images", "given", "steps"),
+    [(100, {}, 1200), (200, {}, 1800), (300, {}, 2400), (300, {"burn_in.steps": 1200}, 1200)],
+)
+def test_a_large_source_gets_nine_epochs_of_burn_in_up_to_twice_the_steps(images, given, steps, tmp_path, target):
+    source = text(tmp_path / "s" / "classes.txt", "dot").parent
+    for number in range(images):
+        text(source / f"{number}.txt", "0 0.5 0.5 0.5 0.5")
+        Image.new("RGB", (32, 32), number).save(source / f"{number}.png")
+    assert planned(source=source, source_val=source, target=target, **{"data.batch": 1}, **given).burn_in.steps == steps
+
+
 def test_ht_takes_its_papers_detector_unless_another_is_given(tmp_path, target):
     data = {"source": yolo(tmp_path / "s", train=9), "target": target}
     cases = {}, {"method": "ht"}, {"method": "ht", "detector": "yolo"}

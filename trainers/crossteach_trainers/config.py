@@ -92,13 +92,16 @@ class OptimizerConfig:
     name: Literal["adamw", "sgd", "nesterov"] = setting("adamw", "The optimizer. `nesterov` is SGD with that momentum.")
     momentum: float = setting(0.9, "SGD's momentum, or AdamW's first beta.", ge=0, lt=1)
     weight_decay: float = setting(0.05, "Applied to weights, not to biases or norms.", ge=0)
+    backbone_share: float | None = setting(
+        None, "Share of the rate for a pretrained timm backbone. Unset: with AdamW, less for small weights.", gt=0
+    )
     clip_norm: float = setting(10.0, "Largest gradient norm.", gt=0)
     clip_value: float | None = setting(None, "If set, gradient values are clipped at this, and not the norm.", gt=0)
 
 
 @dataclass(frozen=True)
 class StageConfig:
-    steps: int = setting(1200, "Optimizer steps.", ge=0)
+    steps: int = setting(1200, "Optimizer steps. Unless set, a large source gets 9 epochs, up to twice this.", ge=0)
     lr: float = setting(1e-3, "Peak learning rate.", gt=0)
     schedule: Literal["cosine", "linear"] = setting("cosine", "How the learning rate falls.")
     final_lr: float = share(0.05, "Where it ends, as a share of `lr`. 1 keeps it constant.")

@@ -30,6 +30,8 @@ def ignored_because(key: str, config: Config) -> str | None:
         "vt.instance is false": key in ("vt.saliency", "vt.consensus") and not config.vt.instance,
         "ht.selection is rank": key in ("ht.weight_sign", "ht.weight_classes") and config.ht.selection == "rank",
         "--weights decides the network": section == "model" and name != "weights" and config.model.weights is not None,
+        "there is no pretrained timm backbone": key == "optimizer.backbone_share"
+        and (not config.model.pretrained or str(config.model.weights).endswith((".pt", ".yaml"))),
         "there is no burn-in": section == "burn_in" and name != "steps" and not config.burn_in.steps,
     }
     return next((reason for reason, holds in conditions.items() if holds), None)

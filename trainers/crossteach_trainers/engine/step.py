@@ -10,24 +10,18 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..config import OptimizerConfig, StageConfig
 from ..methods.base import Method
-from ..ops.schedules import cosine, ramp
 from ..structures import Batch
 from . import collectives
+from .optimizer import make_optimizer, set_rates
 from .runtime import Runtime
-
-
-def learning_rate(stage: StageConfig, progress: float) -> float:
-    decay = cosine(1, stage.final_lr, progress) if stage.schedule == "cosine" else 1 - (1 - stage.final_lr) * progress
-    return stage.lr * ramp(progress, stage.warmup) * decay
 
 
 class Stepper:
     def __init__(self, method: Method, runtime: Runtime) -> None:
         self.method, self.runtime = runtime.place(method), runtime
         self.parameters = [parameter for parameter in method.parameters() if parameter.requires_grad]
-        self.optimizer = _optimizer(self.parameters, method.config.optimizer)
+        self.optimizer = make_optimizer(method)
         self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.precision == "fp16")
         self.ddp = _data_parallel(method) if collectives.workers() > 1 else None
         self.stopping = False  # one worker sets it, and after the next step `stopped` is true on all of them
@@ -41,8 +35,7 @@ class Stepper:
         Returns each term's value and, if the step was bad and so changed nothing, what was not finite.
         """
         method, config = self.method, self.method.config.optimizer
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate(method.stage, step / method.stage.steps)
+        set_rates(self.optimizer, method.stage, step / method.stage.steps)
         torch._foreach_copy_(self._buffers_before, self._buffers)
         names, terms = self._backward(batch.split(method.config.run.accumulate), step)
         self.scaler.unscale_(self.optimizer)
@@ -94,16 +87,6 @@ class Stepper:
             torch.stack([value.float() for value in values]) for values in zip(*terms.values(), strict=True)
         )
         return list(terms), totals, counts
-
-
-def _optimizer(parameters: list[nn.Parameter], config: OptimizerConfig) -> torch.optim.Optimizer:
-    groups: list[dict[str, Any]] = [
-        {"params": [p for p in parameters if p.ndim > 1], "weight_decay": config.weight_decay},
-        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
-    ]
-    if config.name == "adamw":
-        return torch.optim.AdamW(groups, betas=(config.momentum, 0.99), fused=True)
-    return torch.optim.SGD(groups, momentum=config.momentum, nesterov=config.name == "nesterov", fused=True)
 
 
 def _data_parallel(method: Method) -> DistributedDataParallel:

@@ -1,0 +1,51 @@
+"""The optimizer, and each parameter's learning rate."""
+
+import math
+from statistics import median
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..config import StageConfig
+from ..detectors.backbone import Backbone
+from ..methods.base import Method
+from ..ops.schedules import cosine, ramp
+
+TUNED_SIZE = 0.25  # of the default backbone's weights, which the default rates suit
+
+
+def make_optimizer(method: Method) -> torch.optim.Optimizer:
+    config = method.config.optimizer
+    learning = [parameter for parameter in method.parameters() if parameter.requires_grad]
+    published = _published_weights(method)
+    share = config.backbone_share or (_fitting_share(published) if config.name == "adamw" and published else 1.0)
+    others = set(learning) - set(published)
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in learning if p.ndim > 1 and p in others], "share": 1.0},
+        {"params": [p for p in learning if p.ndim <= 1], "share": 1.0, "weight_decay": 0.0},
+        {"params": published, "share": share},
+    ]
+    common: dict[str, Any] = {"weight_decay": config.weight_decay, "fused": True}
+    if config.name == "adamw":
+        return torch.optim.AdamW(groups, betas=(config.momentum, 0.99), **common)
+    return torch.optim.SGD(groups, momentum=config.momentum, nesterov=config.name == "nesterov", **common)
+
+
+def set_rates(optimizer: torch.optim.Optimizer, stage: StageConfig, progress: float) -> None:
+    decay = cosine(1, stage.final_lr, progress) if stage.schedule == "cosine" else 1 - (1 - stage.final_lr) * progress
+    for group in optimizer.param_groups:
+        group["lr"] = stage.lr * ramp(progress, stage.warmup) * decay * group["share"]
+
+
+def _published_weights(method: Method) -> list[nn.Parameter]:
+    """Those of a pretrained timm backbone that learn, without its biases and norms."""
+    backbones = [module for module in method.student.modules() if isinstance(module, Backbone)]
+    pretrained = backbones if method.student.spec.model.pretrained else []
+    return [p for backbone in pretrained for p in backbone.parameters() if p.requires_grad and p.ndim > 1]
+
+
+def _fitting_share(weights: list[nn.Parameter]) -> float:
+    """AdamW moves a weight by about the rate however small it is, and so soon erases a backbone of small weights."""
+    size = median(weight.detach().square().mean().sqrt().item() for weight in weights)
+    return min(1.0, 2.0 ** round(math.log2(size / TUNED_SIZE)))
