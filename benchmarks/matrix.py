@@ -17,10 +17,12 @@ from filelock import FileLock
 
 from asha import DATA
 from crossteach.planning import make_plan
-from crossteach.run_folder import RESULT, claim, write_stored
+from crossteach.run_folder import RESULT, ROWS, claim, write_stored
 from crossteach.settings import from_words
 from crossteach_trainers.engine.events import Notice, Scored
 from crossteach_trainers.engine.run import Run
+
+SHOWN = (*ROWS, "delivered")
 
 
 def run(out: Path, name: str, pair: str, *words: str) -> str:
@@ -37,8 +39,9 @@ def run(out: Path, name: str, pair: str, *words: str) -> str:
                 burning_in.close()
         folder.save(time.monotonic() - started)
         write_stored(folder.path / RESULT, result := folder.result(plan))
-    scores = (result[row]["target_val"] for row in ("burn_in", "target_bn", "final", "delivered"))
-    cells = " | ".join(f"{each['ap50']:.1f} ({each['ap']:.1f})" for each in scores)
+    cells = " | ".join(
+        "{ap50:.1f} ({ap:.1f})".format(**result[row]["target_val"]) if row in result else "" for row in SHOWN
+    )
     return f"| {name} | {cells} | {time.monotonic() - started:.0f} |"
 
 
@@ -50,7 +53,7 @@ def main() -> None:
     given = parser.parse_args()
     (out := given.out.resolve()).mkdir(parents=True, exist_ok=True)
     lines = [words for line in given.list.read_text().splitlines() if (words := line.split())]
-    print("| Run | `burn_in` | `target_bn` | `final` | `delivered` | Seconds |\n|---|" + "--:|" * 5)
+    print(f"| Run | {' | '.join(SHOWN)} | Seconds |\n|---|" + "--:|" * (len(SHOWN) + 1))
     with ProcessPoolExecutor(given.processes, get_context("fork")) as pool:
         runs = {pool.submit(run, out, *words): words[0] for words in lines if not (out / words[0] / RESULT).exists()}
         for done in as_completed(runs):

@@ -7,6 +7,7 @@ import json
 import sys
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -83,6 +84,21 @@ def tiled(samples: list[Sample], across: int = 2, side: int = 160) -> list[Sampl
     return mosaics
 
 
+def close_up(samples: list[Sample], share: float = 0.6) -> list[Sample]:
+    """The middle of each image, and so larger objects. A box stays if half of it does."""
+    cropped = []
+    for sample in samples:
+        image, boxes = opened(sample), []
+        size = (share * np.array(image.size)).round()
+        corner = (image.size - size) // 2
+        for name, box in sample.boxes:
+            start, end = (np.clip(point - corner, 0, size) for point in (box[:2], np.add(box[:2], box[2:])))
+            if (end - start).prod() > box[2] * box[3] / 2:
+                boxes.append((name, [*start, *(end - start)]))
+        cropped.append(Sample(image.crop((*corner, *(corner + size))), boxes))
+    return cropped
+
+
 def main(data: Path, out: Path) -> None:
     street, cells = read(data / "street-weather"), read(data / "microscopes")
     one_lab = cells["source_train"]
@@ -90,8 +106,10 @@ def main(data: Path, out: Path) -> None:
         "street-30-images": {**street, "target_train": street["target_train"][:30]},
         "street-heavy-vehicles": in_target(street, mostly_heavy_vehicles),
         "street-half-size": in_target(street, tiled),
+        "street-close-up": in_target(street, close_up),
         "street-small-objects": {split: tiled(samples, 4) for split, samples in street.items()},
         "microscopes-grey": in_target(cells, grey_and_noisy),
+        "microscopes-close-up": in_target(cells, partial(close_up, share=0.4)),
         "microscopes-no-shift": {
             **cells,
             **{"source_train": one_lab[::2], "target_train": one_lab[1::4], "target_val": one_lab[3::4]},

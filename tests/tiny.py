@@ -46,6 +46,7 @@ TINY = {
     "run.log_every": 2,
     "run.checkpoint_every": 2,
 }
+TRAINED = {"burn_in.steps": 120, "burn_in.lr": 5e-3, "run.checkpoint_every": 999}  # enough to detect
 
 
 def config(changes=()):

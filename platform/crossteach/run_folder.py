@@ -22,7 +22,7 @@ from .settings import Experiment, flatten
 
 FORMAT = 1
 STATE, CONFIG, RESULT, HISTORY, REPORT = "run.json", "config.yaml", "result.json", "history.json", "report.html"
-ROWS = ("burn_in", "target_bn", "final")
+ROWS = ("burn_in", "target_bn", "target_zoom", "final")
 _NOT_ALWAYS_RECORDED = ("deliver", "the weights file")
 
 
@@ -53,7 +53,7 @@ class RunFolder:
         rows = {event.row: event.scores for event in scored}
         return {
             **{"run_id": self.run_id, "method": config.method, "detector": config.detector, "seed": config.seed},
-            **{row: rows[row] for row in ROWS},
+            **{row: rows[row] for row in ROWS if row in rows},
             "delivered": delivered.scores,
             "selection": {
                 **{key: getattr(delivered, key) for key in ("row", "step", "estimate", "reason")},

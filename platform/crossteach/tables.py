@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from .run_folder import ROWS
+
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", **{c: f"\\{c}" for c in "&%$#_{}"}}
 
@@ -63,10 +65,8 @@ def run_table(result: dict[str, Any]) -> Table:
     estimates = {each["row"]: each["estimate"] for each in selection["candidates"]} | {
         "delivered": selection.get("estimate")
     }
-    # Each row builds on the one above.
-    order = (
-        ["burn_in", "final", "target_bn"] if result["method"] == "source-only" else ["burn_in", "target_bn", "final"]
-    )
+    # A source-only run's `target_bn` is of its last weights.
+    order = ["burn_in", "final", "target_bn"] if result["method"] == "source-only" else [r for r in ROWS if r in result]
     rows = [
         [
             f"final ({result['method']})" if row == "final" else row,

@@ -81,7 +81,7 @@ def _read(file: Path, origin: str) -> OwnModel:
     if file.suffix == SUFFIX:
         spec = read_spec(file)
         sections = {name: asdict(spec)[name] for name in ARCHITECTURE}
-        sizes = {"data.size": spec.size, "data.short_side": spec.short_side}
+        sizes = dict(zip(("data.size", "data.short_side"), spec.sides(1 / spec.zoom), strict=True))
         return OwnModel(str(file), origin, spec.classes, sizes, flatten(sections))
     from crossteach_trainers.detectors.ultralytics_files import read_weights
 

@@ -10,6 +10,11 @@ def one_thread():
 
 
 @pytest.fixture(scope="session")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(scope="session")
 def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shards")
     sizes = {"source": (12, 0), "source_val": (5, 0), "target": (7, 120), "target_val": (5, 120)}

@@ -11,15 +11,10 @@ from crossteach_trainers.detectors.store import load_model, save_model
 from crossteach_trainers.engine.events import Delivered, Scored
 from crossteach_trainers.engine.run import Run
 from crossteach_trainers.engine.selection import choose
+from tiny import TRAINED
 
-TRAINED = {"burn_in.steps": 120, "burn_in.lr": 5e-3, "run.checkpoint_every": 999}
 # Every location becomes a pseudo-label, and the student learns little else.
 FLOOD = {"method": "mean-teacher", "pseudo.threshold": 0.0, "pseudo.weight": 50.0, "adapt.lr": 0.05, "adapt.steps": 12}
-
-
-@pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
 
 
 def weights(path):

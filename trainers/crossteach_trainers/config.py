@@ -122,6 +122,9 @@ class AdaptConfig(StageConfig):
     batch_norm: BatchNorm = setting(
         "auto", "Whose statistics are used: see [methods](methods.md#batchnorm-statistics)."
     )
+    target_zoom: float | None = setting(
+        None, "The target's [size](methods.md#the-targets-size), in `data.size`s. Unset: chosen.", ge=0.25, le=4
+    )
     ramp: float = share(0.05, "Share of the steps over which the target losses rise from 0.")
 
 

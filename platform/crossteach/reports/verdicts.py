@@ -6,6 +6,7 @@ NOISE, ESTIMATE_NOISE = 1.0, 2.0  # in AP50, and in the label-free score
 KEPT = {
     "burn_in": "Adaptation did not help, so you get the model from before it.",
     "target_bn": "Self-training did not help, so you get the model from before it, with the target's statistics.",
+    "target_zoom": "Self-training did not help, so you get the model from before it, at the target's size.",
 }
 Verdict = tuple[str, list[str]]
 
@@ -20,20 +21,27 @@ def of_run(result: dict[str, Any]) -> Verdict:
         learnt = "the target's true labels" if result["method"] == "oracle" else "the source alone"
         return f"This is a baseline, trained on {learnt}.", ["It is there to compare adapted models with."]
     estimates = {each["row"]: each["estimate"] for each in selection["candidates"]}
-    kept = KEPT.get(selection["row"])
+    kept, zoomed = KEPT.get(selection["row"]), "target_zoom" in result
+    reasons = [selection["reason"]]
+    if zoomed and selection["row"] not in ("burn_in", "target_bn"):
+        reasons.append(
+            f"It takes images at {result['chosen']['adapt.target_zoom']} times the source's size, to suit the target's "
+            "objects. Its source scores are at the source's size."
+        )
     if labelled:
         before, renormalised, after = (
             result[row]["target_val"]["ap50"] for row in ("burn_in", "target_bn", "delivered")
         )
         headline = ["Adaptation made no clear difference.", "Adaptation helped.", "Adaptation made the model worse."]
+        resized = f", and its size alone {result['target_zoom']['target_val']['ap50']:.1f}" if zoomed else ""
         grounds = (
             f"On your labelled target images, AP50 went from {before:.1f} to {after:.1f}. The target's BatchNorm "
-            f"statistics alone give {renormalised:.1f}. Training read none of those labels. This is one seed, so "
-            "treat a point or two as noise."
+            f"statistics alone give {renormalised:.1f}{resized}. Training read none of those labels. This is one seed, "
+            "so treat a point or two as noise."
         )
         if kept and result["final"]["target_val"]["ap50"] > after + NOISE:
             kept = "Adaptation helped, but the run could not tell. Its adapted model is final.safetensors."
-        return kept or headline[_direction(after - before)], [grounds, selection["reason"]]
+        return kept or headline[_direction(after - before)], [grounds, *reasons]
     advice = "To know, label about a hundred target images, and give them to `crossteach evaluate`."
     if not estimates:
         return "This run cannot tell whether adaptation helped.", [f"It had no labelled target images. {advice}"]
@@ -47,7 +55,7 @@ def of_run(result: dict[str, Any]) -> Verdict:
         f"There were no labelled target images, so this is an estimate: the label-free score went from {before:.1f} to "
         f"{after:.1f}. It cannot see a mistake that the model makes consistently, so look at the pictures too. {advice}"
     )
-    return kept or headline[_direction(after - before, ESTIMATE_NOISE)], [grounds, selection["reason"]]
+    return kept or headline[_direction(after - before, ESTIMATE_NOISE)], [grounds, *reasons]
 
 
 def of_sweep(result: dict[str, Any]) -> Verdict:

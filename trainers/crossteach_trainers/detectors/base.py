@@ -1,5 +1,6 @@
 """What a method may ask of a detector."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
@@ -34,6 +35,11 @@ class Spec:
     network: dict[str, Any] | None = None  # an Ultralytics architecture
     origin: str | None = None  # where the first weights came from; None if they were random
     letterbox: bool = False  # whether it is shown images as Ultralytics' own `predict` shows them
+    zoom: float = 1.0  # `size` and `short_side` are this many times those at which it learnt the source
+
+    def sides(self, zoom: float) -> tuple[int, int | None]:
+        """`size` and `short_side`, times `zoom`."""
+        return round(zoom * self.size), self.short_side and round(zoom * self.short_side)
 
     @property
     def class_keys(self) -> list[str]:
@@ -65,6 +71,12 @@ class Detector(nn.Module, ABC):
             raise UserError("--weights takes an Ultralytics model, which needs --detector yolo or yolov5.")
         origin = f"timm/{spec.model.backbone}" if spec.model.pretrained else None
         return cls(replace(spec, origin=origin), spec.model.pretrained)
+
+    def zoomed(self, zoom: float) -> Self:
+        """The same network, shown images `zoom` times as large as it learnt the source in."""
+        twin, (size, short_side) = copy.copy(self), self.spec.sides(zoom / self.spec.zoom)
+        twin.spec = replace(self.spec, size=size, short_side=short_side, zoom=zoom)
+        return twin
 
     def fit_to(self, sides: Tensor) -> None:
         """Before training, adjust to the width and height [boxes, 2] of the source's boxes, in input pixels."""

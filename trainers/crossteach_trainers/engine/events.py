@@ -25,7 +25,7 @@ class Saved:
 
 @dataclass(frozen=True)
 class Scored:
-    row: str  # burn_in, target_bn, teacher (during adaptation) or final
+    row: str  # burn_in, target_bn, target_zoom, teacher (during adaptation) or final
     step: int
     scores: Scores
     estimate: float | None = None  # of its quality on the target, from no target label

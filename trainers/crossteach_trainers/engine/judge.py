@@ -1,17 +1,18 @@
 """Scoring a run's models, and the evidence for its report."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..data.dataset import Dataset
+from ..data.geometry import fit
 from ..detectors.base import Detector
 from ..evaluation.calibration import confident_mass, score_scale
 from ..evaluation.inference import Found, Rows, detect_all
 from ..evaluation.label_free import LabelFreeScore
 from ..evaluation.matching import overlaps
 from ..evaluation.rules import average_precision
+from ..evaluation.sizing import Seen, fitting_zoom
 from ..structures import ScoreScale
 from .events import Scored
 from .job import Job
@@ -26,35 +27,50 @@ def _spread(data: Dataset, most: int) -> list[int]:
     return [int(index) for index in np.linspace(0, len(data) - 1, min(most, len(data)))]
 
 
+def _sample(data: Dataset, most: int = PROBED_IMAGES) -> Rows:
+    return Rows(data[index] for index in _spread(data, most))
+
+
 class Judge:
+    """A detector is shown the target at its own size, and the source at the size that it learnt that in."""
+
     def __init__(self, job: Job, runtime: Runtime) -> None:
         self.job, self.runtime = job, runtime
         splits = {"source_val": job.source_val, "target_val": job.target_val}
         self.validation = {name: Dataset(ref) for name, ref in splits.items() if ref is not None}
         self.source_val, self.target = self.validation["source_val"], Dataset(job.target.unlabelled())
+        self._by_size: dict[int, LabelFreeScore] = {}
 
-    @cached_property
-    def label_free(self) -> LabelFreeScore:
-        target, source_val = (
-            [data[i] for i in _spread(data, PROBED_IMAGES)] for data in (self.target, self.source_val)
-        )
-        return LabelFreeScore(target, source_val, self.job.config.data.size)
+    def _label_free(self, detector: Detector) -> LabelFreeScore:
+        if (size := max(detector.spec.size, self.job.config.data.size)) not in self._by_size:
+            self._by_size = {size: LabelFreeScore(_sample(self.target), _sample(self.source_val), size)}
+        return self._by_size[size]
 
     def scale(self, detector: Detector) -> ScoreScale:
         return score_scale(detect_all(detector, self.source_val, self.runtime), self.source_val)
 
     def score(self, row: str, step: int, detector: Detector) -> tuple[Scored, ScoreScale]:
         """Target labels give a score and nothing else."""
-        found = {name: detect_all(detector, data, self.runtime) for name, data in self.validation.items()}
+        shown = {"source_val": detector.zoomed(1), "target_val": detector}
+        found = {name: detect_all(shown[name], data, self.runtime) for name, data in self.validation.items()}
         scores = {
             name: average_precision(found[name], data, self.job.classes, self.job.config.ap_rule)
             for name, data in self.validation.items()
         }
         scale = score_scale(found["source_val"], self.source_val)
-        return Scored(row, step, scores, self.label_free(detector, self.runtime)), scale
+        return Scored(row, step, scores, self._label_free(detector)(detector, self.runtime)), scale
 
     def confidence(self, detector: Detector, scale: ScoreScale) -> float:
-        return confident_mass(detect_all(detector, self.label_free.target, self.runtime, scale.confident / 2), scale)
+        found = detect_all(detector, self._label_free(detector).target, self.runtime, scale.confident / 2)
+        return confident_mass(found, scale)
+
+    def target_zoom(self, detector: Detector, scale: ScoreScale) -> float:
+        def seen(rows: Rows, zoom: float) -> Seen:
+            scales = [fit(row.width, row.height, *detector.spec.sides(zoom)).width / row.width for row in rows]
+            return Seen.of(detect_all(detector, rows, self.runtime, scale.confident, zoom=zoom), scales)
+
+        source, target = _sample(self.source_val), _sample(self.target)
+        return fitting_zoom(seen(source, 1), lambda zoom: seen(target, zoom), detector.spec.size)
 
     def examples(self, **models: tuple[Detector, float]) -> list[dict[str, Any]]:
         """The same target images under each model, above its least score. They are spread out, and not picked."""
@@ -68,7 +84,7 @@ class Judge:
 
     def harmony(self, detector: Detector) -> list[list[float]]:
         """Score and IoU with the truth, for detections on source validation."""
-        rows = Rows(self.source_val[index] for index in _spread(self.source_val, PLOTTED_IMAGES))
+        rows, detector = _sample(self.source_val, PLOTTED_IMAGES), detector.zoomed(1)
         pairs = [
             np.stack([boxes.scores, overlaps(boxes, row.boxes, row.labels, row.ignored).max(1)], 1)
             for row, boxes in zip(rows, detect_all(detector, rows, self.runtime, PLOTTED_SCORE), strict=True)

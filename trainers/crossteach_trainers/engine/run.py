@@ -17,6 +17,7 @@ from ..data.geometry import training_canvas
 from ..detectors import DETECTORS
 from ..detectors.base import Detector
 from ..detectors.store import Model, initial_detector, load_model, save_model, weights_hash
+from ..evaluation.sizing import whole_cells
 from ..files import copy_file, fingerprint
 from ..methods import method_class
 from ..methods.base import Method
@@ -34,7 +35,8 @@ from .runtime import Runtime
 # Raise one when the same settings would give another result, so that cached ones are not reused.
 BURN_IN_REVISION, BASELINE_REVISION = 2, 3
 STATISTICS_BATCHES, STATISTICS_BATCH = 24, 16
-FILES = {"burn_in": BURN_IN, "target_bn": TARGET_BN, "teacher": LEADER}  # of the models that `final` is compared with
+# Of the models that `final` is compared with.
+FILES = {"burn_in": BURN_IN, "target_bn": TARGET_BN, "target_zoom": BURN_IN, "teacher": LEADER}
 
 
 def starting_detector(job: Job) -> Detector:
@@ -67,22 +69,27 @@ class Run:
             confidence = (self.judge.confidence(detector, source_scale) for detector in starts)
             stage = replace(stage, batch_norm=kind.own_statistics or (yield from _choose_statistics(*confidence)))
         by_domain = kind.uses_target and stage.batch_norm == "target"
+        zoom = (yield from self._target_zoom(burn_in.detector, source_scale)) if kind.uses_target else 1.0
+        if zoom != 1:
+            earlier.append(self.judge.score("target_zoom", first, burn_in.detector.zoomed(zoom))[0])
+            yield earlier[-1]
 
         chooses = config.deliver == "best" and kind not in (SourceOnly, Oracle)
         leader = [Scored(**load_model(self.out / LEADER).note)] if self._exists(LEADER) else []
 
         def evaluate(step: int) -> Scored:
-            scored, scale = self.judge.score("teacher", step, method.deployed)
+            scored, scale = self.judge.score("teacher", step, teacher := method.deployed.zoomed(zoom))
             if chooses and all(selection.merit(scored) > selection.merit(other) for other in leader):
-                self._save(LEADER, method.deployed, scale, **asdict(scored))
+                self._save(LEADER, teacher, scale, **asdict(scored))
                 leader[:] = [scored]
             return scored
 
-        method, steps = self._stage(kind, starts[by_domain], stage, Purpose.SOURCE, source_scale)
+        method, steps = self._stage(kind, starts[by_domain], stage, Purpose.SOURCE, source_scale, zoom)
         method.load_state_dict(burn_in.extra, strict=False)
         yield from self.train("adapt", method, steps, first_step=first, evaluate=evaluate)
 
-        teacher = self._with_target_statistics(method.deployed) if by_domain else method.deployed
+        teacher = method.deployed.zoomed(zoom)
+        teacher = self._with_target_statistics(teacher) if by_domain else teacher
         if not kind.uses_target:
             yield self.judge.score("target_bn", last, self._with_target_statistics(teacher))[0]
         final, scale = self.judge.score("final", last, teacher)
@@ -91,7 +98,7 @@ class Run:
         if chosen is not final:
             self._save(FINAL, teacher, scale)
             teacher, least, *_ = load_model(self.out / FILES[chosen.row])
-            scale = ScoreScale(least)
+            teacher, scale = teacher.zoomed(zoom) if chosen.row == "target_zoom" else teacher, ScoreScale(least)
         self._save(MODEL, self.runtime.place(teacher), scale)
         models = {"before": (burn_in.detector, burn_in.min_score), "after": (teacher, scale.confident)}
         yield Delivered(
@@ -146,12 +153,30 @@ class Run:
             self._save(TARGET_BN, renormalised, own_scale, None, key, **note)
         return load_model(self.out / TARGET_BN)
 
+    def _target_zoom(self, burn_in: Detector, scale: ScoreScale) -> Generator[Event, None, float]:
+        given, size = self.config.adapt.target_zoom, self.config.data.size
+        zoom = self.judge.target_zoom(burn_in, scale) if given is None else whole_cells(given, size)
+        if zoom != 1:
+            why = f"The target's objects look {'smaller' if zoom > 1 else 'larger'} than the source's"
+            yield Notice(
+                f"{why if given is None else f'adapt.target_zoom is {given:g}'}, so the adapted model takes images at "
+                f"{round(zoom * size)} pixels. adapt.target_zoom=1 would keep {size}.",
+                {"adapt.target_zoom": f"{zoom:.3g}"},
+            )
+        return zoom
+
     def _stage(
-        self, kind: type[Method], detector: Detector, stage: StageConfig, purpose: Purpose, scale: ScoreScale
+        self,
+        kind: type[Method],
+        detector: Detector,
+        stage: StageConfig,
+        purpose: Purpose,
+        scale: ScoreScale,
+        zoom: float = 1.0,
     ) -> tuple[Method, Steps]:
         source, target = self._stream(detector, self.source, purpose, self.config.strong), None
         if kind.uses_target:
-            target = self._stream(detector, self.target, Purpose.TARGET, kind.target_view(self.config))
+            target = self._stream(detector.zoomed(zoom), self.target, Purpose.TARGET, kind.target_view(self.config))
         if target is not None and stage.batch_norm == "mixed":  # one batch needs one canvas
             canvas = max(source.canvas[0], target.canvas[0]), max(source.canvas[1], target.canvas[1])
             source, target = replace(source, canvas=canvas), replace(target, canvas=canvas)
@@ -163,8 +188,10 @@ class Run:
         return method, Steps(source, target, collectives.rank(), collectives.workers())
 
     def _stream(self, detector: Detector, data: Dataset, purpose: Purpose, strong: StrongConfig) -> Stream:
-        canvas = training_canvas(data.sizes(), self.config.data)
-        return Stream(data, self.config, canvas, purpose, strong, antialias=not detector.spec.letterbox)
+        """Images of the detector's size. The canvas stays the usual one, so a larger size costs a step no more."""
+        canvas, spec = training_canvas(data.sizes(), self.config.data), detector.spec
+        config = replace(self.config, data=replace(self.config.data, size=spec.size, short_side=spec.short_side))
+        return Stream(data, config, canvas, purpose, strong, antialias=not detector.spec.letterbox)
 
     def _with_target_statistics(self, detector: Detector) -> Detector:
         """A copy whose BatchNorm statistics are those of weak target views."""

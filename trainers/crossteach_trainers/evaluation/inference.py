@@ -49,7 +49,7 @@ def detect_all(
 ) -> list[Found]:
     """Workers share the images, each image once, and all of them get the whole list."""
     spec, sizes = detector.spec, data.sizes()
-    size, short_side = round(zoom * spec.size), spec.short_side and round(zoom * spec.short_side)
+    size, short_side = spec.sides(zoom)
     # Images share a batch only if they need the same canvas, so that none's result depends on the others.
     by_canvas = defaultdict(list)
     for index, (width, height) in enumerate(sizes.tolist()):

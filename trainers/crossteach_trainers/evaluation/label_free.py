@@ -72,8 +72,9 @@ class LabelFreeScore:
     def __call__(self, detector: Detector, runtime: Runtime) -> float:
         """From 0 to 100: the geometric mean of two APs, each of which covers the other's blind spot."""
         plain, mirrored, recoloured = (
-            detect_all(detector, rows, runtime, MIN_SCORE, MOST_BOXES, zoom)
-            for rows, zoom in ((self.target, 1.0), (self.mirrored, OTHER_ZOOM), (self.recoloured, 1.0))
+            detect_all(detector, self.target, runtime, MIN_SCORE, MOST_BOXES),
+            detect_all(detector, self.mirrored, runtime, MIN_SCORE, MOST_BOXES, OTHER_ZOOM),
+            detect_all(detector.zoomed(1), self.recoloured, runtime, MIN_SCORE, MOST_BOXES),
         )
         for row, boxes in zip(self.target, mirrored, strict=True):
             boxes.xyxy[:, [0, 2]] = row.width - boxes.xyxy[:, [2, 0]]
