@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .run_folder import ROWS
+from .studies.statistics import BASELINES
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", **{c: f"\\{c}" for c in "&%$#_{}"}}
@@ -65,8 +66,9 @@ def run_table(result: dict[str, Any]) -> Table:
     estimates = {each["row"]: each["estimate"] for each in selection["candidates"]} | {
         "delivered": selection.get("estimate")
     }
-    # A source-only run's `target_bn` is of its last weights.
-    order = ["burn_in", "final", "target_bn"] if result["method"] == "source-only" else [r for r in ROWS if r in result]
+    order = [row for row in ROWS if row in result]
+    if result["method"] == "source-only":  # the target's rows are then of its last weights
+        order.insert(1, order.pop())
     rows = [
         [
             f"final ({result['method']})" if row == "final" else row,
@@ -125,7 +127,8 @@ def comparison_table(result: dict[str, Any]) -> Table:
         mean, width = pair.values() if pair else (None, None)
         return "" if mean is None else f"{mean:{form}}" + ("" if width is None else f" ± {width:.1f}")
 
-    labelled, baselines = result["measure"] == "ap50", [row["name"] for row in result["rows"][:2]]
+    labelled = result["measure"] == "ap50"
+    baselines = [row["name"] for row in result["rows"] if row["name"] in BASELINES]
     shown = (
         {"ap50": "Target AP50", "ap": "Target AP50:95"}
         if labelled
@@ -154,7 +157,8 @@ def comparison_table(result: dict[str, Any]) -> Table:
     notes = [
         f"The delivered models, by the {result['rule']} rule, as mean ± standard deviation over seeds. Differences are "
         f"in {measure}, paired by seed, with a 95% interval. target_bn is source-only with the target's BatchNorm "
-        f"statistics.{' The gap is from source-only to oracle.' * has_gap}",
+        f"statistics{', and target_zoom at its size' * ('target_zoom' in baselines)}."
+        f"{' The gap is from source-only to oracle.' * has_gap}",
         *result["warnings"],
     ]
     header = ["Method", "Seeds", *shown.values(), *(f"vs {name}" for name in baselines), *["Gap closed"] * has_gap]

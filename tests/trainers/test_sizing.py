@@ -77,6 +77,12 @@ def test_a_distant_target_is_enlarged_and_one_like_the_source_is_not(data, cache
     assert scores == events[-1].scores["target_val"]
 
 
+def test_source_only_is_also_scored_at_the_targets_size_and_keeps_its_own(data, tmp_path):
+    events = list(Run(tiny.job(data, tmp_path, {"method": "source-only", "adapt.target_zoom": 1.4})).events())
+    assert [(e.row, e.step) for e in events if isinstance(e, Scored)][-2:] == [("target_zoom", 8), ("final", 8)]
+    assert load_model(tmp_path / "model.safetensors").detector.spec.size == 64
+
+
 def test_a_given_zoom_enlarges_the_targets_boxes_in_training_and_not_the_canvas(data, tmp_path):
     def batch(zoom):
         run = Run(tiny.job(data, tmp_path, {"method": "oracle", "data.zoom": [1, 1]}))

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from ..studies.statistics import BASELINES
+
 NOISE, ESTIMATE_NOISE = 1.0, 2.0  # in AP50, and in the label-free score
 KEPT = {
     "burn_in": "Adaptation did not help, so you get the model from before it.",
@@ -74,9 +76,8 @@ def of_sweep(result: dict[str, Any]) -> Verdict:
 
 
 def of_comparison(result: dict[str, Any]) -> Verdict:
-    source_only, target_bn, *others = result["rows"]
-    measure = result["measure"]
-    baseline = max(source_only, target_bn, key=lambda row: row[measure]["mean"])["name"]
+    measure, others = result["measure"], [row for row in result["rows"] if row["name"] not in BASELINES]
+    baseline = max((row for row in result["rows"] if row not in others), key=lambda row: row[measure]["mean"])["name"]
     methods = [
         row for row in others if row["name"] != "oracle" and row["versus"][baseline] and "[mismatch]" not in row["name"]
     ]
@@ -96,5 +97,5 @@ def of_comparison(result: dict[str, Any]) -> Verdict:
         if measure == "ap50"
         else "in the label-free score, which is only an estimate"
     )
-    grounds = f"The stronger baseline is {baseline}. {best['name']} differs from it by {gain:+.1f} {unit}, {interval}."
+    grounds = f"The best baseline is {baseline}. {best['name']} differs from it by {gain:+.1f} {unit}, {interval}."
     return headline[_direction(gain, max(NOISE, margin or 0))], [grounds]

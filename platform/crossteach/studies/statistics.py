@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean, stdev
 from typing import Any
 
-BASELINES = ("source-only", "target_bn")
+BASELINES = ("source-only", "target_bn", "target_zoom")
 LEAST_GAP = 1.0  # a share of a smaller one is noise
 
 
@@ -25,6 +25,7 @@ def paired_difference(own: dict[int, float], baseline: dict[int, float]) -> dict
 
 
 def _measures(result: dict[str, Any], row: str) -> dict[str, float | None]:
+    row = row if row in result else "final"  # a run that kept the source's size has no `target_zoom`
     scores, selection = result[row], result["selection"]
     estimates = {each["row"]: each["estimate"] for each in selection["candidates"]}
     return {
@@ -37,7 +38,8 @@ def _measures(result: dict[str, Any], row: str) -> dict[str, float | None]:
 def summarise(runs: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
     """`runs` are by row. Differences are in target AP50 or, without target labels, in the label-free score."""
     baseline = runs[BASELINES[0]]
-    rows = {BASELINES[0]: (baseline, "delivered"), BASELINES[1]: (baseline, "target_bn")}
+    baselines = [BASELINES[0], *(row for row in BASELINES[1:] if any(row in run for run in baseline))]
+    rows = {BASELINES[0]: (baseline, "delivered"), **{row: (baseline, row) for row in baselines[1:]}}
     rows |= {name: (runs[name], "delivered") for name in sorted(runs, key=lambda name: name == "oracle")}
     measured = {name: {run["seed"]: _measures(run, row) for run in results} for name, (results, row) in rows.items()}
 
@@ -48,7 +50,7 @@ def summarise(runs: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
     gap = paired_difference(by_seed("oracle", "ap50"), by_seed(BASELINES[0], "ap50"))
     table = []
     for place, name in enumerate(rows):
-        versus = {other: paired_difference(by_seed(name, main), by_seed(other, main)) for other in BASELINES[:place]}
+        versus = {other: paired_difference(by_seed(name, main), by_seed(other, main)) for other in baselines[:place]}
         gain, whole = (versus.get(BASELINES[0]) or {}).get("mean"), (gap or {}).get("mean") or 0.0
         spreads = {key: by_seed(name, key) for key in ("ap50", "ap", "source_ap50", "label_free")}
         table.append(

@@ -45,6 +45,16 @@ def test_a_gain_within_its_interval_is_not_called_one():
     assert result["rows"][2]["gap_closed"] is None
 
 
+def test_a_gain_that_the_targets_size_alone_gives_is_not_the_methods():
+    baseline = runs(20, 20, 20)
+    for run, resized in zip(baseline, runs(50, 50), strict=False):  # the third seed kept the source's size
+        run["target_zoom"] = resized["final"]
+    result = summarise({"source-only": baseline, "vt": runs(50, 50, 20)})
+    assert result["rows"][2]["seeds"] == {0: 50, 1: 50, 2: 20}
+    assert comparison_table({**result, "warnings": []}).rows[3][-1] == "+0.0 ± 0.0"
+    assert verdicts.of_comparison(result)[0] == "No method clearly beat the baseline."
+
+
 def test_text_stays_text_in_every_form():
     name = "=a|b_<i>\\&%\n*"
     table = Table(["Name", "AP"], [[name, "-1 ± 2"]], [], [{"name": name, "ap": -1}])

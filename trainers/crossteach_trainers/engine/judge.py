@@ -12,7 +12,7 @@ from ..evaluation.inference import Found, Rows, detect_all
 from ..evaluation.label_free import LabelFreeScore
 from ..evaluation.matching import overlaps
 from ..evaluation.rules import average_precision
-from ..evaluation.sizing import Seen, fitting_zoom
+from ..evaluation.sizing import Seen, fitting_zoom, whole_cells
 from ..structures import ScoreScale
 from .events import Scored
 from .job import Job
@@ -65,6 +65,9 @@ class Judge:
         return confident_mass(found, scale)
 
     def target_zoom(self, detector: Detector, scale: ScoreScale) -> float:
+        if (given := self.job.config.adapt.target_zoom) is not None:
+            return whole_cells(given, detector.spec.size)
+
         def seen(rows: Rows, zoom: float) -> Seen:
             scales = [fit(row.width, row.height, *detector.spec.sides(zoom)).width / row.width for row in rows]
             return Seen.of(detect_all(detector, rows, self.runtime, scale.confident, zoom=zoom), scales)

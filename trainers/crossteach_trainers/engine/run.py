@@ -10,14 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..config import BURN_IN_SETTINGS, BatchNorm, StageConfig, StrongConfig
+from ..config import BURN_IN_SETTINGS, StageConfig, StrongConfig
 from ..data.batches import Purpose, Steps, Stream, on_device
 from ..data.dataset import Dataset
 from ..data.geometry import training_canvas
 from ..detectors import DETECTORS
 from ..detectors.base import Detector
 from ..detectors.store import Model, initial_detector, load_model, save_model, weights_hash
-from ..evaluation.sizing import whole_cells
 from ..files import copy_file, fingerprint
 from ..methods import method_class
 from ..methods.base import Method
@@ -26,6 +25,7 @@ from ..methods.supervised import Oracle, SourceOnly
 from ..remote import locate
 from ..structures import ScoreScale
 from . import collectives, selection
+from .choices import choose_statistics, zoom_notice
 from .events import Delivered, Event, Notice, Scored
 from .job import BURN_IN, CHECKPOINTS, FINAL, LEADER, MODEL, START, TARGET_BN, Job
 from .judge import Judge
@@ -67,10 +67,11 @@ class Run:
         yield from earlier
         if kind.uses_target and stage.batch_norm == "auto":
             confidence = (self.judge.confidence(detector, source_scale) for detector in starts)
-            stage = replace(stage, batch_norm=kind.own_statistics or (yield from _choose_statistics(*confidence)))
+            stage = replace(stage, batch_norm=kind.own_statistics or (yield from choose_statistics(*confidence)))
         by_domain = kind.uses_target and stage.batch_norm == "target"
-        zoom = (yield from self._target_zoom(burn_in.detector, source_scale)) if kind.uses_target else 1.0
+        zoom = self.judge.target_zoom(burn_in.detector, source_scale) if kind.uses_target else 1.0
         if zoom != 1:
+            yield zoom_notice(zoom, config)
             earlier.append(self.judge.score("target_zoom", first, burn_in.detector.zoomed(zoom))[0])
             yield earlier[-1]
 
@@ -90,9 +91,11 @@ class Run:
 
         teacher = method.deployed.zoomed(zoom)
         teacher = self._with_target_statistics(teacher) if by_domain else teacher
-        if not kind.uses_target:
-            yield self.judge.score("target_bn", last, self._with_target_statistics(teacher))[0]
         final, scale = self.judge.score("final", last, teacher)
+        if not kind.uses_target:  # what the target gives these weights without any training
+            yield self.judge.score("target_bn", last, self._with_target_statistics(teacher))[0]
+            if (fitting := self.judge.target_zoom(teacher, scale)) != 1:
+                yield self.judge.score("target_zoom", last, teacher.zoomed(fitting))[0]
         yield final
         chosen, reason = selection.choose(final, earlier + leader) if chooses else (final, "this run makes no choice")
         if chosen is not final:
@@ -152,18 +155,6 @@ class Run:
             note = {"scored": [asdict(before), asdict(after)], "source_scale": scale}
             self._save(TARGET_BN, renormalised, own_scale, None, key, **note)
         return load_model(self.out / TARGET_BN)
-
-    def _target_zoom(self, burn_in: Detector, scale: ScoreScale) -> Generator[Event, None, float]:
-        given, size = self.config.adapt.target_zoom, self.config.data.size
-        zoom = self.judge.target_zoom(burn_in, scale) if given is None else whole_cells(given, size)
-        if zoom != 1:
-            why = f"The target's objects look {'smaller' if zoom > 1 else 'larger'} than the source's"
-            yield Notice(
-                f"{why if given is None else f'adapt.target_zoom is {given:g}'}, so the adapted model takes images at "
-                f"{round(zoom * size)} pixels. adapt.target_zoom=1 would keep {size}.",
-                {"adapt.target_zoom": f"{zoom:.3g}"},
-            )
-        return zoom
 
     def _stage(
         self,
@@ -235,17 +226,3 @@ class Run:
                 copy_file(self.out / name, locate(self.job.cache) / f"{key}.safetensors")
 
         collectives.on_first_worker(write)
-
-
-def _choose_statistics(with_source: float, with_target: float) -> Generator[Event, None, BatchNorm]:
-    """The target's statistics undo a change of appearance, but distort when its images hold other things.
-
-    They are taken if they make the detector surer of the target's images. If not, both domains share theirs.
-    """
-    choice: BatchNorm = "target" if with_target >= with_source else "mixed"
-    yield Notice(
-        f"Confidence on a target image is {with_source:.2f} with the source's BatchNorm statistics and "
-        f"{with_target:.2f} with the target's, so adapt.batch_norm is {choice}.",
-        {"adapt.batch_norm": choice},
-    )
-    return choice
