@@ -51,6 +51,10 @@ def test_the_size_moves_only_while_both_signs_agree(target_at, size):
     assert 224 * fitting_zoom(seen(20), target_at, 224) == pytest.approx(size)
 
 
+def test_objects_of_the_sources_size_are_not_enlarged_by_a_small_first_step():
+    assert fitting_zoom(seen(20), lambda zoom: seen(19.9 * zoom, zoom), 160) == 1  # the step is to 192
+
+
 def from_afar(rows):
     """Four of each image in one."""
     for row in rows:

@@ -13,6 +13,7 @@ RUNGS = 3  # each way, to twice and to half the size
 # How large the target's objects may look beside the source's, after a step up and after a step down. A detector
 # misses the small objects of a strange domain first, so those that it finds overstate their size.
 MOST_ENLARGED, LEAST_REDUCED = 1.2, 1.0
+SMALLER = 0.95  # than the source's, without any zoom, for there to be a reason to enlarge them
 LEAST_GAIN, LEAST_ERRORS, LEAST_OBJECTS = 0.05, 3, 20  # for a step to be more than noise
 
 
@@ -58,12 +59,14 @@ def fitting_zoom(source: Seen, target_at: Callable[[float], Seen], size: int) ->
     Neither is enough alone: a detector also gets surer of enlarged clutter, and its boxes' size is mostly its habit.
     """
     zoom, seen = 1.0, target_at(1.0)
-    for way, least, most in ((1, 0.0, MOST_ENLARGED), (-1, LEAST_REDUCED, np.inf)):
+    for way in (1, -1):
         for further in (whole_cells(2 ** (way * (rung + 1) / RUNGS), size) for rung in range(RUNGS)):
             if (further - zoom) * way <= 0:  # a small size has fewer rungs
                 continue
             there = target_at(further)
-            if not (there.surer_than(seen) and least <= there.size_beside(source) <= most):
+            ratio = there.size_beside(source)
+            fits = ratio <= min(MOST_ENLARGED, SMALLER * further) if way > 0 else ratio >= LEAST_REDUCED
+            if not (fits and there.surer_than(seen)):
                 break
             zoom, seen = further, there
         if zoom != 1:
