@@ -10,7 +10,7 @@ from ..detectors.base import Detector
 from ..evaluation.calibration import confident_mass, score_scale
 from ..evaluation.inference import Found, Rows, detect_all
 from ..evaluation.label_free import LabelFreeScore
-from ..evaluation.matching import overlaps
+from ..evaluation.matching import match, overlaps
 from ..evaluation.rules import average_precision
 from ..evaluation.sizing import Seen, fitting_zoom, whole_cells
 from ..structures import ScoreScale
@@ -19,6 +19,7 @@ from .job import Job
 from .runtime import Runtime
 
 PROBED_IMAGES = 200
+LEAST_PRECISION = 0.25  # on the source. A worse detector's boxes say nothing about the size of objects.
 EXAMPLES = 8
 PLOTTED_IMAGES, PLOTTED_BOXES, PLOTTED_SCORE = 100, 1000, 0.1
 
@@ -68,12 +69,16 @@ class Judge:
         if (given := self.job.config.adapt.target_zoom) is not None:
             return whole_cells(given, detector.spec.size)
 
-        def seen(rows: Rows, zoom: float) -> Seen:
+        def seen(rows: Rows, zoom: float) -> tuple[list[Found], Seen]:
+            found = detect_all(detector, rows, self.runtime, scale.confident, zoom=zoom)
             scales = [fit(row.width, row.height, *detector.spec.sides(zoom)).width / row.width for row in rows]
-            return Seen.of(detect_all(detector, rows, self.runtime, scale.confident, zoom=zoom), scales)
+            return found, Seen.of(found, scales)
 
         source, target = _sample(self.source_val), _sample(self.target)
-        return fitting_zoom(seen(source, 1), lambda zoom: seen(target, zoom), detector.spec.size)
+        found, on_source = seen(source, 1)
+        if match(found, source, [0.5]).hits.sum() <= LEAST_PRECISION * len(on_source.labels):
+            return 1.0
+        return fitting_zoom(on_source, lambda zoom: seen(target, zoom)[1], detector.spec.size)
 
     def examples(self, **models: tuple[Detector, float]) -> list[dict[str, Any]]:
         """The same target images under each model, above its least score. They are spread out, and not picked."""
