@@ -239,7 +239,8 @@ def test_auto_takes_the_targets_statistics_only_where_they_raise_confidence(gain
 
     target = tiny.shards(tmp_path / "target", map(shifted, tiny.scenes(8, 9)))
     changes = {"burn_in.steps": 150, "burn_in.lr": 5e-3, "adapt.steps": 1, "adapt.batch_norm": "auto"}
-    job = tiny.job(data, tmp_path, {**changes, "run.checkpoint_every": 999}, target=replace(target, labels=None))
+    rest = {"adapt.target_zoom": 1, "run.checkpoint_every": 999}
+    job = tiny.job(data, tmp_path, {**changes, **rest}, target=replace(target, labels=None))
     assert [event.chosen for event in of(Notice, finish(job)[0])] == [{"adapt.batch_norm": choice}]
 
 
