@@ -17,9 +17,9 @@ from filelock import FileLock
 
 from asha import DATA
 from crossteach.planning import make_plan
-from crossteach.run_folder import RESULT, ROWS, claim, write_stored
+from crossteach.run_folder import RESULT, claim, write_stored
 from crossteach.settings import from_words
-from crossteach_trainers.engine.events import Notice, Scored
+from crossteach_trainers.engine.events import ROWS, Notice, Scored
 from crossteach_trainers.engine.run import Run
 
 SHOWN = (*ROWS, "delivered")

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from crossteach_trainers.config import Config
-from crossteach_trainers.engine.events import Delivered, Event, Notice, Scored, as_json, from_json
+from crossteach_trainers.engine.events import ROWS, Delivered, Event, Notice, Scored, as_json, from_json
 from crossteach_trainers.engine.job import BURN_IN, CHECKPOINTS, FINAL, MODEL, TARGET_BN
 from crossteach_trainers.errors import UserError
 from crossteach_trainers.files import check_format, write_json, write_text
@@ -22,7 +22,6 @@ from .settings import Experiment, flatten
 
 FORMAT = 1
 STATE, CONFIG, RESULT, HISTORY, REPORT = "run.json", "config.yaml", "result.json", "history.json", "report.html"
-ROWS = ("burn_in", "target_bn", "target_zoom", "final")
 _NOT_ALWAYS_RECORDED = ("deliver", "the weights file")
 
 

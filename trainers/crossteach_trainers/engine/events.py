@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, get_args
 
+ROWS = ("burn_in", "target_bn", "target_zoom", "final")  # of a result
 Scores = dict[str, dict[str, Any]]  # by validation split: ap50, ap, per_class, rule, network
 
 
