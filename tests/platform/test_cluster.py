@@ -29,7 +29,7 @@ def cluster(scenes):
         pytest.skip("needs root, iproute2 and SeaweedFS's `weed`")
     with two_nodes() as running:
         shutil.copytree(scenes, running.project / "data")
-        code = running.project / "trainers" / "crossteach_trainers" / "engine" / "run.py"
+        code = running.project / "trainers" / "crossteach_trainers" / "engine" / "choices.py"
         code.write_text(code.read_text().replace("Confidence on a target", "Submitted code: confidence on a target"))
         prepared = running.run("crossteach", "prepare", "data/hazy", "--out", f"{BUCKET}/data/hazy")
         assert prepared.returncode == 0, prepared.stderr
