@@ -77,7 +77,8 @@ def of_sweep(result: dict[str, Any]) -> Verdict:
 
 def of_comparison(result: dict[str, Any]) -> Verdict:
     measure, others = result["measure"], [row for row in result["rows"] if row["name"] not in BASELINES]
-    baseline = max((row for row in result["rows"] if row not in others), key=lambda row: row[measure]["mean"])["name"]
+    baselines = [row for row in result["rows"] if row["name"] in BASELINES]
+    baseline = max(baselines, key=lambda row: row[measure]["mean"])["name"]
     methods = [
         row for row in others if row["name"] != "oracle" and row["versus"][baseline] and "[mismatch]" not in row["name"]
     ]

@@ -101,7 +101,9 @@ class Run:
         if chosen is not final:
             self._save(FINAL, teacher, scale)
             teacher, least, *_ = load_model(self.out / FILES[chosen.row])
-            teacher, scale = teacher.zoomed(zoom) if chosen.row == "target_zoom" else teacher, ScoreScale(least)
+            scale = ScoreScale(least)
+            if chosen.row == "target_zoom":  # it shares the burn-in's file
+                teacher = teacher.zoomed(zoom)
         self._save(MODEL, self.runtime.place(teacher), scale)
         models = {"before": (burn_in.detector, burn_in.min_score), "after": (teacher, scale.confident)}
         yield Delivered(
