@@ -43,9 +43,10 @@ def row(key: str, item: Field[Any], gpu: dict[str, Any]) -> str:
 
 def page() -> str:
     gpu, lines = from_file(RECIPES / "default-gpu.yaml"), [INTRODUCTION]
-    for file in sorted(RECIPES.glob("default-cpu-*.yaml")):
+    for file in sorted(RECIPES.glob("default-cpu-*.yaml"), key=lambda file: file.stem):
+        detector, on_timm, _ = file.stem.removeprefix("default-cpu-").partition("-timm")
         changes = ", ".join(f"`{key}={value}`" for key, value in from_file(file).items())
-        lines.append(f"- `{file.stem.removeprefix('default-cpu-')}`: {changes}")
+        lines.append(f"- `{detector}`{' without `--weights`, also' * bool(on_timm)}: {changes}")
     keys = {key: item for key, item in known_keys().items() if key.partition(".")[0] not in DATASETS[1:]}
     for section, own in groupby(sorted(keys, key=lambda key: "." in key), lambda key: key.rpartition(".")[0]):
         lines.append(f"\n## {section or 'General'}\n")

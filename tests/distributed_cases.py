@@ -64,7 +64,7 @@ def one_worker_meets_nan(data):
 def resumed_run(data, folder):
     weights = []
     for name, stops in (("whole", ()), ("parts", (4, 8))):
-        job = tiny.job(data, folder / name, {"method": "vt", "burn_in.steps": 6})
+        job = tiny.job(data, folder / name, {"method": "vt", "burn_in.steps": 6, **tiny.MUON})
         for stop in stops:  # each loses the steps after the checkpoint before it
             next(event for event in Run(job).events() if isinstance(event, Progress) and event.step == stop + 2)
             collectives.gather(None)

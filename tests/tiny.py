@@ -46,6 +46,7 @@ TINY = {
     "run.log_every": 2,
     "run.checkpoint_every": 2,
 }
+MUON = {"optimizer.name": "muon", "model.width": 32}  # narrower layers would be left to AdamW
 TRAINED = {"burn_in.steps": 120, "burn_in.lr": 5e-3, "run.checkpoint_every": 999}  # enough to detect
 
 

@@ -159,5 +159,6 @@ def resolve(*layers: Settings, own: OwnModel | None = None) -> Experiment:
                 "Lower --workers, add GPUs, or set run.device=cpu."
             )
         return build({} if recipe else from_file(RECIPES / "default-gpu.yaml"), *layers, {"run.device": "cuda"})
-    suited = RECIPES / f"default-cpu-{experiment.detector}.yaml"
-    return build(from_file(suited) if suited.is_file() and not recipe else {}, *layers, {"run.device": "cpu"})
+    kinds = ("", "-timm") if experiment.model.weights is None else ("",)
+    suited = [RECIPES / f"default-cpu-{experiment.detector}{kind}.yaml" for kind in kinds if not recipe]
+    return build(*(from_file(file) for file in suited if file.is_file()), *layers, {"run.device": "cpu"})

@@ -136,3 +136,10 @@ def test_ht_takes_its_papers_detector_unless_another_is_given(tmp_path, target):
     data = {"source": yolo(tmp_path / "s", train=9), "target": target}
     cases = {}, {"method": "ht"}, {"method": "ht", "detector": "yolo"}
     assert [planned(**data, **case).detector for case in cases] == ["yolo", "fcos", "yolo"]
+
+
+def test_only_a_new_neck_and_head_get_the_faster_rates(tmp_path, target):
+    data = {"source": yolo(tmp_path / "s", train=9), "target": target}
+    configs = planned(**data), planned(**data, **{"model.weights": "yolo11n.yaml"})
+    chosen = [(each.optimizer.name, each.burn_in.lr, each.adapt.freeze_stride) for each in configs]
+    assert chosen == [("muon", 2e-3, 4), ("adamw", 1e-3, 0)]

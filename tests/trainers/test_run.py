@@ -56,7 +56,7 @@ def test_a_run_scores_target_statistics_on_its_last_source_weights(method, rows,
     [
         {"method": "vt", "detector": "yolo", "vt.alpha": 0.9},
         {"method": "ht", "run.precision": "bf16", "optimizer.name": "sgd"},
-        {"method": "bridge", "adapt.batch_norm": "auto"},
+        {"method": "bridge", "adapt.batch_norm": "auto", **tiny.MUON},
     ],
     ids=["vt", "ht", "bridge"],
 )

@@ -89,11 +89,13 @@ class StrongConfig:
 
 @dataclass(frozen=True)
 class OptimizerConfig:
-    name: Literal["adamw", "sgd", "nesterov"] = setting("adamw", "The optimizer. `nesterov` is SGD with that momentum.")
-    momentum: float = setting(0.9, "SGD's momentum, or AdamW's first beta.", ge=0, lt=1)
+    name: Literal["muon", "adamw", "sgd", "nesterov"] = setting(
+        "adamw", "`muon` is AdamW, with Muon for the hidden layers above a timm backbone. `nesterov` is an SGD."
+    )
+    momentum: float = setting(0.9, "SGD's and Muon's momentum, and AdamW's first beta.", ge=0, lt=1)
     weight_decay: float = setting(0.05, "Applied to weights, not to biases or norms.", ge=0)
     backbone_share: float | None = setting(
-        None, "Share of the rate for a pretrained timm backbone. Unset: with AdamW, less for small weights.", gt=0
+        None, "Share of the rate for a pretrained timm backbone. Unset: less for small weights, unless SGD.", gt=0
     )
     clip_norm: float = setting(10.0, "Largest gradient norm.", gt=0)
     clip_value: float | None = setting(None, "If set, gradient values are clipped at this, and not the norm.", gt=0)

@@ -10,25 +10,31 @@ from torch import nn
 from ..config import StageConfig
 from ..detectors.backbone import Backbone
 from ..methods.base import Method
+from ..ops.muon import Muon
 from ..ops.schedules import cosine, ramp
 
 TUNED_SIZE = 0.25  # of the default backbone's weights, which the default rates suit
+MUON_SHARE = 2.0  # of the rate
+LEAST_HIDDEN = 32  # outputs
 
 
-def make_optimizer(method: Method) -> torch.optim.Optimizer:
+def make_optimizer(method: Method, precision: str = "fp32") -> torch.optim.Optimizer:
     config = method.config.optimizer
     learning = [parameter for parameter in method.parameters() if parameter.requires_grad]
     published = _published_weights(method)
-    share = config.backbone_share or (_fitting_share(published) if config.name == "adamw" and published else 1.0)
-    others = set(learning) - set(published)
+    adaptive, hidden = config.name in ("muon", "adamw"), _hidden_weights(method) if config.name == "muon" else []
+    share = config.backbone_share or (_fitting_share(published) if adaptive and published else 1.0)
+    others = set(learning) - {*published, *hidden}
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32  # small gradients would vanish in fp16
     groups: list[dict[str, Any]] = [
         {"params": [p for p in learning if p.ndim > 1 and p in others], "share": 1.0},
         {"params": [p for p in learning if p.ndim <= 1], "share": 1.0, "weight_decay": 0.0},
         {"params": published, "share": share},
+        {"params": hidden, "share": MUON_SHARE, "orthogonal": dtype},
     ]
     common: dict[str, Any] = {"weight_decay": config.weight_decay, "fused": True}
-    if config.name == "adamw":
-        return torch.optim.AdamW(groups, betas=(config.momentum, 0.99), **common)
+    if adaptive:
+        return Muon(groups, betas=(config.momentum, 0.99), **common)
     return torch.optim.SGD(groups, momentum=config.momentum, nesterov=config.name == "nesterov", **common)
 
 
@@ -43,6 +49,15 @@ def _published_weights(method: Method) -> list[nn.Parameter]:
     backbones = [module for module in method.student.modules() if isinstance(module, Backbone)]
     pretrained = backbones if method.student.spec.model.pretrained else []
     return [p for backbone in pretrained for p in backbone.parameters() if p.requires_grad and p.ndim > 1]
+
+
+def _hidden_weights(method: Method) -> list[nn.Parameter]:
+    """Those of the neck and head on a timm backbone. A backbone's are too large to orthogonalise at every step."""
+    student = method.student
+    if not (backbones := [module for module in student.modules() if isinstance(module, Backbone)]):
+        return []
+    apart = {parameter for module in (*backbones, *student.class_outputs()) for parameter in module.parameters()}
+    return [p for p in student.parameters() if p.ndim > 1 and len(p) >= LEAST_HIDDEN and p not in apart]
 
 
 def _fitting_share(weights: list[nn.Parameter]) -> float:

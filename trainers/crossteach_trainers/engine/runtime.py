@@ -50,6 +50,12 @@ class Runtime:
         mixed = self.precision != "fp32"
         return torch.autocast(self.device.type, DTYPES[self.precision] if mixed else None, enabled=mixed)
 
+    def seed(self, seed: int) -> None:
+        """As `torch.manual_seed`, which formats a stack trace for each kind of device that is not in use."""
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
     def side_by_side(self, function: Callable[[list[T]], R], items: list[T]) -> list[R]:
         """On a CPU, share the items out among threads that have a core each, which keeps all busy between operators."""
         cores = torch.get_num_threads()

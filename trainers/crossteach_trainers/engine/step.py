@@ -21,7 +21,7 @@ class Stepper:
     def __init__(self, method: Method, runtime: Runtime) -> None:
         self.method, self.runtime = runtime.place(method), runtime
         self.parameters = [parameter for parameter in method.parameters() if parameter.requires_grad]
-        self.optimizer = make_optimizer(method)
+        self.optimizer = make_optimizer(method, runtime.precision)
         self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.precision == "fp16")
         self.ddp = _data_parallel(method) if collectives.workers() > 1 else None
         self.stopping = False  # one worker sets it, and after the next step `stopped` is true on all of them
@@ -80,7 +80,7 @@ class Stepper:
         return names, torch.stack(shares).sum(0)
 
     def _forward(self, module: nn.Module, batch: Batch, step: int, part: int) -> tuple[list[str], Tensor, Tensor]:
-        torch.manual_seed(hash((self.method.config.seed, step, collectives.rank(), part)))  # for networks with dropout
+        self.runtime.seed(hash((self.method.config.seed, step, collectives.rank(), part)))  # for networks with dropout
         with self.runtime.autocast():
             terms = module(batch, step / self.method.stage.steps)
         totals, counts = (
