@@ -20,7 +20,7 @@ from crossteach.scenes import write_scenes
 from shipped import assert_agree, from_onnx, wide_and_tall
 from user_files import text, video
 
-SIZE = 64
+SIZE, SHIPPED_SIZE = 64, 96
 # It has only Ultralytics: crossteach cannot be imported.
 PLAIN = """
 import json, sys
@@ -74,9 +74,10 @@ def own(tmp_path_factory):
         [Image.open(file).point(lambda v: 40 + v // 2) for file in sorted(folder.glob("images/val/*"))],
     )
     words = ["--weights", "own/weights/best.pt", "--source", "data.yaml", "--target", "camera.mp4", "--out", "run"]
-    done = run("train", *words, "adapt.steps=10", "run.precision=fp32", cwd=folder)
+    resized = [f"adapt.target_zoom={SHIPPED_SIZE / SIZE}", "deliver=final"]
+    done = run("train", *words, *resized, "adapt.steps=10", "run.precision=fp32", cwd=folder)
     result = json.loads((folder / "run" / "result.json").read_text())
-    images = wide_and_tall(folder / "images" / "val", folder / "shapes", SIZE)
+    images = wide_and_tall(folder / "images" / "val", folder / "shapes", SHIPPED_SIZE)
     return SimpleNamespace(folder=folder, out=folder / "run", scores=scores, done=done, result=result, images=images)
 
 
@@ -92,11 +93,13 @@ def test_the_run_starts_from_the_model_as_it_is(own):
 def test_the_report_gives_a_verdict_without_target_labels(own):
     page = read_report(own.out / "report.html")
     assert "this is an estimate" in page
+    assert "It takes images at 1.5 times the source's size" in page
     assert "camera.mp4/frame_000000.jpg" in page
 
 
 def test_plain_ultralytics_gives_our_boxes(own):
-    run("export", "run", "--format", "ultralytics", "--out", "shipped.pt", cwd=own.folder)
+    done = run("export", "run", "--format", "ultralytics", "--out", "shipped.pt", cwd=own.folder)
+    assert f"at {SHIPPED_SIZE} pixels" in done.stdout
     Image.open(own.images[1]).resize((300, 170)).save(large := own.folder / "large.png")
     for image in (*own.images, large):
         assert_agree(own.out, image, ultralytics(own.folder, PREDICT, "shipped.pt", image), 0.06, pixels=1, score=0.01)
