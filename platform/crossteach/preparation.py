@@ -4,8 +4,6 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from crossteach_trainers.data.dataset import DataRef, Dataset
 from crossteach_trainers.data.shards import ANY_CLASS, MANIFEST, Manifest
 from crossteach_trainers.errors import UserError
@@ -73,8 +71,8 @@ def _draw(folder: Path, manifest: Manifest, parts: dict[str, Dataset]) -> None:
     """Images from all through each split."""
     tiles = []
     for split, part in list(parts.items())[:SHEET_IMAGES]:
-        for index in np.unique(np.linspace(0, len(part) - 1, max(1, SHEET_IMAGES // len(parts))).round()):
-            row = part[int(index)]
+        for index in part.spread(max(1, SHEET_IMAGES // len(parts))):
+            row = part[index]
             marks: list[Mark] = []
             for box, label, ignored in zip(row.boxes.tolist(), row.labels.tolist(), row.ignored.tolist(), strict=True):
                 name = "" if label == ANY_CLASS else manifest.classes[label]

@@ -8,7 +8,7 @@ from typing import Any
 
 from crossteach_trainers.engine.events import ROWS
 
-from .studies.statistics import BASELINES
+from .studies.statistics import BASELINES, estimates_of
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", **{c: f"\\{c}" for c in "&%$#_{}"}}
@@ -63,10 +63,7 @@ def _number(value: float | None) -> str:
 
 
 def run_table(result: dict[str, Any]) -> Table:
-    splits, selection = list(result["final"]), result["selection"]
-    estimates = {each["row"]: each["estimate"] for each in selection["candidates"]} | {
-        "delivered": selection.get("estimate")
-    }
+    splits, estimates = list(result["final"]), estimates_of(result)
     order = [row for row in ROWS if row in result]
     if result["method"] == "source-only":  # the target's rows are then of its last weights
         order.insert(1, order.pop())

@@ -135,7 +135,7 @@ class Tracker:
             self.log_metrics(event.metrics | by_class, event.step)
         elif isinstance(event, Scored):
             # The teacher's scores make one curve from burn-in to the end, and each row also stands alone.
-            for row in {event.row} if event.row.startswith("target_") else {event.row, "teacher"}:
+            for row in {event.row, "teacher"} if event.is_teacher else {event.row}:
                 self.log_metrics(self._flat_scores(row, event), event.step)
         elif isinstance(event, Delivered):
             self.log_metrics(self._flat_scores("delivered", event), event.step)

@@ -82,7 +82,7 @@ def _by_class(result: dict[str, Any], history: list[Event]) -> Table:
 def _curves(history: list[Event], classes: list[str]) -> list[tuple[str, str, str]]:
     """Each chart's title, caption and image."""
     steps = sorted((event for event in history if isinstance(event, Progress)), key=lambda event: event.step)
-    scored = [event for event in history if isinstance(event, Scored) and not event.row.startswith("target_")]
+    scored = [event for event in history if isinstance(event, Scored) and event.is_teacher]
     charts = []
     if scored:
         series = {f"{split} AP50": [(e.step, e.scores[split]["ap50"]) for e in scored] for split in scored[0].scores}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..studies.statistics import BASELINES
+from ..studies.statistics import BASELINES, estimates_of
 
 NOISE, ESTIMATE_NOISE = 1.0, 2.0  # in AP50, and in the label-free score
 KEPT = {
@@ -22,7 +22,7 @@ def of_run(result: dict[str, Any]) -> Verdict:
     if result["method"] in ("source-only", "oracle"):
         learnt = "the target's true labels" if result["method"] == "oracle" else "the source alone"
         return f"This is a baseline, trained on {learnt}.", ["It is there to compare adapted models with."]
-    estimates = {each["row"]: each["estimate"] for each in selection["candidates"]}
+    estimates = estimates_of(result)
     kept, zoomed = KEPT.get(selection["row"]), "target_zoom" in result
     reasons = [selection["reason"]]
     if zoomed and selection["row"] not in ("burn_in", "target_bn"):
@@ -47,7 +47,7 @@ def of_run(result: dict[str, Any]) -> Verdict:
     advice = "To know, label about a hundred target images, and give them to `crossteach evaluate`."
     if not estimates:
         return "This run cannot tell whether adaptation helped.", [f"It had no labelled target images. {advice}"]
-    before, after = estimates["burn_in"], estimates["final"] if kept else selection["estimate"]
+    before, after = estimates["burn_in"], estimates["final" if kept else "delivered"]
     headline = [
         "Adaptation probably made little difference.",
         "Adaptation probably helped.",

@@ -52,7 +52,7 @@ def compare(
             raise UserError(f"--include: {folder} is not a finished run.")
     base = make_plan(*layers, {"method": "source-only"})
     layers.insert(0, {"detector": base.job.config.detector})  # whichever a method would take by itself
-    with stderr.capture():
+    with stderr.capture():  # so that a mistake is found before any run starts
         names = [make_plan(*layers, {"method": name}).job.config.method for name in listed]
     names = list(dict.fromkeys(["source-only", *names, *_oracle(layers)]))
     for line in (base.introduction().replace("source-only", ", ".join(names), 1), *base.warnings()):

@@ -24,14 +24,20 @@ def paired_difference(own: dict[int, float], baseline: dict[int, float]) -> dict
     return {"mean": fmean(differences), "margin": margin}
 
 
+def estimates_of(result: dict[str, Any]) -> dict[str, float]:
+    """A run's label-free scores, by row. A run of release 0.1.0 has none."""
+    selection = result["selection"]
+    rows = [*selection["candidates"], {**selection, "row": "delivered"}]
+    return {each["row"]: each["estimate"] for each in rows if each.get("estimate") is not None}
+
+
 def _measures(result: dict[str, Any], row: str) -> dict[str, float | None]:
     row = row if row in result else "final"  # a run that kept the source's size has no `target_zoom`
-    scores, selection = result[row], result["selection"]
-    estimates = {each["row"]: each["estimate"] for each in selection["candidates"]}
+    scores = result[row]
     return {
         **{kind: scores.get("target_val", {}).get(kind) for kind in ("ap50", "ap")},
         "source_ap50": scores["source_val"]["ap50"],
-        "label_free": selection.get("estimate") if row == "delivered" else estimates.get(row),
+        "label_free": estimates_of(result).get(row),
     }
 
 

@@ -66,6 +66,10 @@ class Dataset:
         """[images, 2]: width and height."""
         return np.array([self.column("width"), self.column("height")], np.int64).T
 
+    def spread(self, most: int) -> list[int]:
+        """The indices of up to so many images, from all through it."""
+        return [int(index) for index in np.linspace(0, len(self) - 1, min(most, len(self)))]
+
     def labels(self, index: int) -> tuple[NDArray[np.float32], NDArray[np.int64], NDArray[np.bool_]]:
         """An image's boxes, their classes, and which are ignored regions."""
         if self.ref.labels is None:

@@ -31,6 +31,11 @@ class Scored:
     scores: Scores
     estimate: float | None = None  # of its quality on the target, from no target label
 
+    @property
+    def is_teacher(self) -> bool:
+        """Whether it lies on the curve from burn-in to the end. The others are baselines beside it."""
+        return self.row in ("burn_in", "teacher", "final")
+
 
 @dataclass(frozen=True)
 class Notice:

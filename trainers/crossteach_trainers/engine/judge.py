@@ -1,5 +1,6 @@
 """Scoring a run's models, and the evidence for its report."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from ..data.dataset import Dataset
 from ..data.geometry import fit
 from ..detectors.base import Detector
-from ..evaluation.calibration import confident_mass, score_scale
+from ..evaluation.calibration import score_scale
 from ..evaluation.inference import Found, Rows, detect_all
 from ..evaluation.label_free import LabelFreeScore
 from ..evaluation.matching import match, overlaps
@@ -24,12 +25,8 @@ EXAMPLES = 8
 PLOTTED_IMAGES, PLOTTED_BOXES, PLOTTED_SCORE = 100, 1000, 0.1
 
 
-def _spread(data: Dataset, most: int) -> list[int]:
-    return [int(index) for index in np.linspace(0, len(data) - 1, min(most, len(data)))]
-
-
 def _sample(data: Dataset, most: int = PROBED_IMAGES) -> Rows:
-    return Rows(data[index] for index in _spread(data, most))
+    return Rows(data[index] for index in data.spread(most))
 
 
 class Judge:
@@ -40,12 +37,9 @@ class Judge:
         splits = {"source_val": job.source_val, "target_val": job.target_val}
         self.validation = {name: Dataset(ref) for name, ref in splits.items() if ref is not None}
         self.source_val, self.target = self.validation["source_val"], Dataset(job.target.unlabelled())
-        self._by_size: dict[int, LabelFreeScore] = {}
-
-    def _label_free(self, detector: Detector) -> LabelFreeScore:
-        if (size := max(detector.spec.size, self.job.config.data.size)) not in self._by_size:
-            self._by_size = {size: LabelFreeScore(_sample(self.target), _sample(self.source_val), size)}
-        return self._by_size[size]
+        self._label_free = lru_cache(1)(
+            lambda size: LabelFreeScore(_sample(self.target), _sample(self.source_val), size)
+        )
 
     def scale(self, detector: Detector) -> ScoreScale:
         return score_scale(detect_all(detector, self.source_val, self.runtime), self.source_val)
@@ -59,30 +53,30 @@ class Judge:
             for name, data in self.validation.items()
         }
         scale = score_scale(found["source_val"], self.source_val)
-        return Scored(row, step, scores, self._label_free(detector)(detector, self.runtime)), scale
+        estimate = self._label_free(max(detector.spec.size, self.job.config.data.size))(detector, self.runtime)
+        return Scored(row, step, scores, estimate), scale
+
+    def _seen(self, detector: Detector, rows: Rows, scale: ScoreScale, zoom: float = 1.0) -> tuple[list[Found], Seen]:
+        found = detect_all(detector, rows, self.runtime, scale.confident, zoom=zoom)
+        scales = [fit(row.width, row.height, *detector.spec.sides(zoom)).width / row.width for row in rows]
+        return found, Seen.of(found, scales)
 
     def confidence(self, detector: Detector, scale: ScoreScale) -> float:
-        found = detect_all(detector, self._label_free(detector).target, self.runtime, scale.confident / 2)
-        return confident_mass(found, scale)
+        """The summed scores of a target image's confident detections, on average."""
+        return float(self._seen(detector, _sample(self.target), scale)[1].confidence.mean())
 
     def target_zoom(self, detector: Detector, scale: ScoreScale) -> float:
         if (given := self.job.config.adapt.target_zoom) is not None:
             return whole_cells(given, detector.spec.size)
-
-        def seen(rows: Rows, zoom: float) -> tuple[list[Found], Seen]:
-            found = detect_all(detector, rows, self.runtime, scale.confident, zoom=zoom)
-            scales = [fit(row.width, row.height, *detector.spec.sides(zoom)).width / row.width for row in rows]
-            return found, Seen.of(found, scales)
-
         source, target = _sample(self.source_val), _sample(self.target)
-        found, on_source = seen(source, 1)
+        found, on_source = self._seen(detector, source, scale)
         if match(found, source, [0.5]).hits.sum() <= LEAST_PRECISION * len(on_source.labels):
             return 1.0
-        return fitting_zoom(on_source, lambda zoom: seen(target, zoom)[1], detector.spec.size)
+        return fitting_zoom(on_source, lambda zoom: self._seen(detector, target, scale, zoom)[1], detector.spec.size)
 
     def examples(self, **models: tuple[Detector, float]) -> list[dict[str, Any]]:
         """The same target images under each model, above its least score. They are spread out, and not picked."""
-        indices = _spread(self.target, EXAMPLES)
+        indices = self.target.spread(EXAMPLES)
         rows = Rows(self.target[index] for index in indices)
         found = {name: detect_all(model, rows, self.runtime, least) for name, (model, least) in models.items()}
         return [

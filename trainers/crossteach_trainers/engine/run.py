@@ -33,7 +33,7 @@ from .loop import train_stage
 from .runtime import Runtime
 
 # Raise one when the same settings would give another result, so that cached ones are not reused.
-BURN_IN_REVISION, BASELINE_REVISION = 2, 3
+BURN_IN_REVISION, BASELINE_REVISION = 2, 4
 STATISTICS_BATCHES, STATISTICS_BATCH = 24, 16
 # Of the models that `final` is compared with.
 FILES = {"burn_in": BURN_IN, "target_bn": TARGET_BN, "target_zoom": BURN_IN, "teacher": LEADER}
@@ -63,17 +63,15 @@ class Run:
         renormalised = self._baselines(self.runtime.place(burn_in.detector))
         measured, starts = renormalised.note, (burn_in.detector, self.runtime.place(renormalised.detector))
         source_scale = ScoreScale(*measured["source_scale"])
-        earlier = [Scored(**{**scored, "step": first}) for scored in measured["scored"][: 1 + kind.uses_target]]
+        earlier = [Scored(**{**scored, "step": first}) for scored in measured["scored"]]
+        earlier, zoom = (earlier, measured.get("zoom", 1.0)) if kind.uses_target else (earlier[:1], 1.0)
         yield from earlier
+        if zoom != 1:
+            yield zoom_notice(zoom, config)
         if kind.uses_target and stage.batch_norm == "auto":
             confidence = (self.judge.confidence(detector, source_scale) for detector in starts)
             stage = replace(stage, batch_norm=kind.own_statistics or (yield from choose_statistics(*confidence)))
         by_domain = kind.uses_target and stage.batch_norm == "target"
-        zoom = self.judge.target_zoom(burn_in.detector, source_scale) if kind.uses_target else 1.0
-        if zoom != 1:
-            yield zoom_notice(zoom, config)
-            earlier.append(self.judge.score("target_zoom", first, burn_in.detector.zoomed(zoom))[0])
-            yield earlier[-1]
 
         chooses = config.deliver == "best" and kind not in (SourceOnly, Oracle)
         leader = [Scored(**load_model(self.out / LEADER).note)] if self._exists(LEADER) else []
@@ -141,12 +139,12 @@ class Run:
         )
 
     def _baselines(self, burn_in: Detector) -> Model:
-        """The burn-in with the target's statistics. Its note has the scores of both, and the source's scale."""
+        """The burn-in with the target's statistics. Its note has what is measured before adaptation."""
         config = asdict(self.config)
         key = fingerprint(
             BASELINE_REVISION,
             [config[section] for section in ("seed", "data", "strong", "ap_rule")],
-            [asdict(burn_in.spec), weights_hash(burn_in)],
+            [asdict(burn_in.spec), weights_hash(burn_in), self.config.adapt.target_zoom],
             [data.hash for data in (self.judge.target, *self.judge.validation.values())],
             [collectives.workers(), self.runtime.device.type, self.runtime.precision],
         )
@@ -154,7 +152,10 @@ class Run:
             renormalised = self._with_target_statistics(burn_in)
             before, scale = self.judge.score("burn_in", 0, burn_in)
             after, own_scale = self.judge.score("target_bn", 0, renormalised)
-            note = {"scored": [asdict(before), asdict(after)], "source_scale": scale}
+            scored, zoom = [before, after], self.judge.target_zoom(burn_in, scale)
+            if zoom != 1:
+                scored.append(self.judge.score("target_zoom", 0, burn_in.zoomed(zoom))[0])
+            note = {"scored": list(map(asdict, scored)), "source_scale": scale, "zoom": zoom}
             self._save(TARGET_BN, renormalised, own_scale, None, key, **note)
         return load_model(self.out / TARGET_BN)
 

@@ -22,8 +22,3 @@ def score_scale(found: Sequence[Found], data: Dataset | Rows) -> ScoreScale:
     confident = (matches.scores[best[0]] + matches.scores[min(best[-1] + 1, len(f1) - 1)]) / 2
     crowd = max(int((~data.labels(image)[2]).sum()) for image in range(len(found)))
     return ScoreScale(float(confident), float(matches.scores[hits >= misses].min(initial=confident)), crowd)
-
-
-def confident_mass(found: Sequence[Found], scale: ScoreScale) -> float:
-    """The summed scores of an image's confident detections, on average. It needs no labels."""
-    return sum(float(boxes.scores[boxes.scores >= scale.confident].sum()) for boxes in found) / len(found)
