@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -6,7 +8,7 @@ import tiny
 from crossteach_trainers.data.dataset import Dataset
 from crossteach_trainers.evaluation.calibration import score_scale
 from crossteach_trainers.evaluation.inference import Found, Rows, detect_all
-from crossteach_trainers.evaluation.label_free import agreement, recolour
+from crossteach_trainers.evaluation.label_free import LabelFreeScore, agreement
 from crossteach_trainers.evaluation.rules import average_precision
 
 A, B, ELSEWHERE = [0, 0, 10, 10], [20, 20, 30, 30], [50, 50, 60, 60]
@@ -77,11 +79,15 @@ def test_agreement_matches_a_hand_calculation():
     assert agreement([boxes_found()], [boxes_found()], 0.5, [0]) == 0
 
 
-def test_a_recoloured_image_takes_the_others_tones_and_its_lack_of_colour():
-    random = np.random.default_rng(0)
-    picture = Image.fromarray(random.integers(256, size=(40, 40, 3), dtype=np.uint8))
-    dark = Image.fromarray(random.integers(10, 50, (30, 30), np.uint8)).convert("RGB")
-    recoloured = np.asarray(recolour(picture, dark))
-    assert (recoloured.min(), recoloured.max(), np.ptp(recoloured, axis=2).max()) == (10, 49, 0)
-    assert np.corrcoef(recoloured[..., 0].ravel(), np.asarray(picture.convert("L")).ravel())[0, 1] > 0.95
-    assert np.array_equal(recolour(picture, picture), picture)
+@pytest.mark.parametrize("shape", [(64, 64), (20, 90), (1, 1), (300, 1)])
+def test_correctness_is_judged_on_source_images_with_the_targets_darkness_and_noise(shape):
+    noise = np.random.default_rng(0).normal(60, 6, shape).astype(np.uint8)
+    source = list(tiny.scenes(2, 0))
+    judged = LabelFreeScore([tiny.row(Image.fromarray(noise))], source, 128).restyled
+    for row, original in zip(judged, source, strict=True):
+        pixels = np.asarray(Image.open(io.BytesIO(row.image)), float)
+        assert pixels.mean() == pytest.approx(noise.mean(), abs=1)
+        assert np.ptp(pixels, axis=2).max() <= 1
+        assert np.array_equal(row.boxes, original.boxes)
+        if min(shape) > 1:
+            assert np.diff(pixels, axis=1).std() == pytest.approx(6 * 2**0.5, rel=0.25)

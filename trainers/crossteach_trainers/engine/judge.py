@@ -1,6 +1,6 @@
 """Scoring a run's models, and the evidence for its report."""
 
-from functools import lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,9 +37,10 @@ class Judge:
         splits = {"source_val": job.source_val, "target_val": job.target_val}
         self.validation = {name: Dataset(ref) for name, ref in splits.items() if ref is not None}
         self.source_val, self.target = self.validation["source_val"], Dataset(job.target.unlabelled())
-        self._label_free = lru_cache(1)(
-            lambda size: LabelFreeScore(_sample(self.target), _sample(self.source_val), size)
-        )
+
+    @cached_property
+    def _label_free(self) -> LabelFreeScore:
+        return LabelFreeScore(_sample(self.target), _sample(self.source_val), self.job.config.data.size)
 
     def scale(self, detector: Detector) -> ScoreScale:
         return score_scale(detect_all(detector, self.source_val, self.runtime), self.source_val)
@@ -53,8 +54,7 @@ class Judge:
             for name, data in self.validation.items()
         }
         scale = score_scale(found["source_val"], self.source_val)
-        estimate = self._label_free(max(detector.spec.size, self.job.config.data.size))(detector, self.runtime)
-        return Scored(row, step, scores, estimate), scale
+        return Scored(row, step, scores, self._label_free(detector, self.runtime)), scale
 
     def _seen(self, detector: Detector, rows: Rows, scale: ScoreScale, zoom: float = 1.0) -> tuple[list[Found], Seen]:
         found = detect_all(detector, rows, self.runtime, scale.confident, zoom=zoom)

@@ -2,15 +2,18 @@
 
 import io
 from collections.abc import Sequence
+from functools import lru_cache, partial
+from itertools import cycle
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image, ImageEnhance, ImageOps
+import torch
+from PIL import Image, ImageOps
 
 from ..data.images import open_image, to_rgb
 from ..data.shards import Row
 from ..detectors.base import Detector
 from ..engine.runtime import Runtime
+from ..ops.style import restyle
 from .calibration import score_scale
 from .inference import Found, Rows, detect_all
 from .rules import all_points, by_class
@@ -30,20 +33,15 @@ def _showing(row: Row, picture: Image.Image) -> Row:
     return row._replace(image=encoded.getvalue())
 
 
-def recolour(picture: Image.Image, like: Image.Image) -> Image.Image:
-    """No more colourful than the other image, and with each channel's histogram matched to its."""
+def _restyled(picture: Image.Image, like: Image.Image, seed: int) -> Image.Image:
+    own, other = (torch.from_numpy(np.array(each, np.float32)).permute(2, 0, 1)[None] / 255 for each in (picture, like))
+    [styled] = restyle(own, other, torch.tensor([seed]))
+    return Image.fromarray((255 * styled).round().byte().permute(1, 2, 0).numpy())
 
-    def colourfulness(image: Image.Image) -> float:
-        return float(np.diff(np.asarray(image, np.float32)[::4, ::4]).std((0, 1)).sum()) + 1e-6
 
-    def shares(image: Image.Image) -> NDArray[np.float64]:
-        return np.cumsum(np.reshape(image.histogram(), (3, 256)), 1, np.float64) / float(image.width * image.height)
-
-    picture = ImageEnhance.Color(picture).enhance(min(1.0, colourfulness(like) / colourfulness(picture)))
-    tables = [
-        np.searchsorted(theirs, own).clip(max=255) for own, theirs in zip(shares(picture), shares(like), strict=True)
-    ]
-    return picture.point(np.concatenate(tables).tolist())
+def _plain_and_mirrored(rows: Sequence[Row], size: int) -> tuple[Rows, Rows]:
+    pictures = [_picture(row, size) for row in rows]
+    return Rows(map(_showing, rows, pictures)), Rows(map(_showing, rows, map(ImageOps.mirror, pictures)))
 
 
 def agreement(first: Sequence[Found], second: Sequence[Found], least: float, classes: Sequence[int]) -> float:
@@ -61,23 +59,23 @@ def agreement(first: Sequence[Found], second: Sequence[Found], least: float, cla
 
 class LabelFreeScore:
     def __init__(self, target: Sequence[Row], source_val: Sequence[Row], size: int) -> None:
-        pictures = [_picture(row, size) for row in target]
-        self.target = Rows(map(_showing, target, pictures))
-        self.mirrored = Rows(map(_showing, target, map(ImageOps.mirror, pictures)))
-        self.recoloured = Rows(
-            _showing(row, recolour(_picture(row, size), pictures[i % len(pictures)]))
-            for i, row in enumerate(source_val)
+        """`size` is the source's. A detector may take the target at another."""
+        self.size, self.target_at = size, lru_cache(1)(partial(_plain_and_mirrored, target))
+        self.restyled = Rows(
+            _showing(row, _restyled(_picture(row, size), _picture(partner, size), seed))
+            for seed, (row, partner) in enumerate(zip(source_val, cycle(target)))
         )
 
     def __call__(self, detector: Detector, runtime: Runtime) -> float:
         """From 0 to 100: the geometric mean of two APs, each of which covers the other's blind spot."""
-        plain, mirrored, recoloured = (
-            detect_all(detector, self.target, runtime, MIN_SCORE, MOST_BOXES),
-            detect_all(detector, self.mirrored, runtime, MIN_SCORE, MOST_BOXES, OTHER_ZOOM),
-            detect_all(detector.zoomed(1), self.recoloured, runtime, MIN_SCORE, MOST_BOXES),
+        target, in_mirror = self.target_at(max(self.size, detector.spec.size))
+        plain, mirrored, restyled = (
+            detect_all(detector, target, runtime, MIN_SCORE, MOST_BOXES),
+            detect_all(detector, in_mirror, runtime, MIN_SCORE, MOST_BOXES, OTHER_ZOOM),
+            detect_all(detector.zoomed(1), self.restyled, runtime, MIN_SCORE, MOST_BOXES),
         )
-        for row, boxes in zip(self.target, mirrored, strict=True):
+        for row, boxes in zip(target, mirrored, strict=True):
             boxes.xyxy[:, [0, 2]] = row.width - boxes.xyxy[:, [2, 0]]
-        correct = by_class(recoloured, self.recoloured, all_points, (0.5,))
-        steady = agreement(plain, mirrored, score_scale(recoloured, self.recoloured).confident, list(correct))
+        correct = by_class(restyled, self.restyled, all_points, (0.5,))
+        steady = agreement(plain, mirrored, score_scale(restyled, self.restyled).confident, list(correct))
         return round(100 * float(np.sqrt(steady * np.mean(list(correct.values()) or 0))), 3)
