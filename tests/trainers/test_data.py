@@ -13,9 +13,9 @@ from crossteach_trainers.config import DataConfig, StrongConfig
 from crossteach_trainers.data import shards
 from crossteach_trainers.data.dataset import DROPPED, Dataset
 from crossteach_trainers.data.geometry import Placement, draw_placement, fit, render, training_canvas
-from crossteach_trainers.data.strong import _blurred, distort
+from crossteach_trainers.data.strong import Changes, distort, distort_together, draw_changes, gaussian
 from crossteach_trainers.errors import UserError
-from crossteach_trainers.structures import Boxes
+from crossteach_trainers.structures import Boxes, moved
 
 coordinates = st.floats(0, 4000, width=32)
 objects = st.lists(
@@ -102,7 +102,8 @@ def test_wide_images_get_a_wide_canvas():
 
 def distorted(images, **settings):
     config = StrongConfig(**{"jitter": 0, "grey": 0, "blur": 0, "erase": (), **settings})
-    return np.stack([distort(image, config, np.random.default_rng(seed)) for seed, image in enumerate(images)])
+    changes = draw_changes(range(len(images)), images.shape[2:0:-1], config)
+    return distort(torch.from_numpy(images).permute(0, 3, 1, 2), changes).permute(0, 2, 3, 1).numpy()
 
 
 def test_the_strong_view_does_what_is_drawn_and_per_image():
@@ -119,12 +120,22 @@ def test_the_strong_view_does_what_is_drawn_and_per_image():
     assert np.array_equal(images, before)
 
 
-def test_the_blur_is_gaussian():
+@pytest.mark.parametrize("way", [distort, distort_together])
+def test_the_blur_is_gaussian(way):
     """With σ = 1 the taps are 0.054, 0.244 and 0.403, so a line of 200 spreads to 11, 49 and 81."""
-    line = np.zeros((9, 9, 3), np.uint8)
-    line[:, 4] = 200
-    assert _blurred(line, 1.0)[0, :, 0].tolist() == [0, 0, 11, 49, 81, 49, 11, 0, 0]
-    assert np.array_equal(_blurred(line.swapaxes(0, 1), 1.0), _blurred(line, 1.0).swapaxes(0, 1))
+    line = torch.zeros(1, 3, 9, 9, dtype=torch.uint8)
+    line[..., 4] = 200
+    blur = Changes(torch.eye(4, 3)[None], torch.from_numpy(gaussian(1.0, 2.0))[None], torch.zeros(1, 0, 4))
+    assert way(line, blur)[0, 0, 0].tolist() == [0, 0, 11, 49, 81, 49, 11, 0, 0]
+    assert torch.equal(way(line.mT, blur), way(line, blur).mT)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=tiny.needs_gpu)])
+def test_the_strong_view_is_the_same_for_a_whole_batch_at_once(device):
+    images = torch.from_numpy(np.random.default_rng(0).integers(256, size=(40, 3, 32, 48), dtype=np.uint8))
+    changes = draw_changes(range(40), (48, 32), StrongConfig())
+    together = distort_together(images.to(device), moved(changes, torch.device(device))).cpu()
+    assert (together.int() - distort(images, changes).int()).abs().max() <= 1
 
 
 def test_workers_share_one_global_batch(data):

@@ -26,6 +26,10 @@ def map_tensors(function: Callable[..., Tensor], first: T, *others: T) -> T:
     return mapped  # type: ignore[no-any-return]
 
 
+def moved(tensors: T, device: torch.device) -> T:
+    return map_tensors(lambda tensor: tensor.to(device, non_blocking=True), tensors)
+
+
 def constant(values: Sequence[Any], like: Tensor) -> Tensor:
     """As `like.new_tensor`, which on a GPU would wait for all the work before it."""
     return torch.tensor(values, dtype=like.dtype).to(like.device, non_blocking=True)

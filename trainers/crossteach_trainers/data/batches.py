@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from torch.utils.data import DataLoader
 
 from ..config import Config, StrongConfig
-from ..structures import Batch, View, map_tensors
+from ..structures import Batch, View, map_tensors, moved
 from .dataset import Dataset
 from .geometry import Size, draw_placement, render
-from .strong import distort
+from .strong import Changes, distort, draw_changes
 
 
 class Purpose(IntEnum):
@@ -53,10 +53,19 @@ class Stream:
             seeds.append(int(random.integers(2**32)))
         return render(rows, placements, self.canvas, self.antialias)._replace(seeds=torch.tensor(seeds))
 
-    def distorted(self, weak: View) -> View:
-        pairs = zip(weak.images.permute(0, 2, 3, 1).numpy(), weak.seeds.tolist(), strict=True)
-        pixels = np.stack([distort(image, self.strong, np.random.default_rng(seed)) for image, seed in pairs])
-        return weak._replace(images=torch.from_numpy(pixels).permute(0, 3, 1, 2))
+    def drawn(self, positions: Iterable[int]) -> "Drawn":
+        weak = self.weak(positions)
+        return Drawn(weak, draw_changes(weak.seeds.tolist(), self.canvas, self.strong))
+
+
+class Drawn(NamedTuple):
+    """The strong view is made on the device, or a GPU would wait for its loaders."""
+
+    weak: View
+    changes: Changes
+
+    def strong(self) -> View:
+        return self.weak._replace(images=distort(self.weak.images, self.changes))
 
 
 @dataclass(frozen=True)
@@ -68,32 +77,32 @@ class Steps:
     rank: int = 0
     workers: int = 1
 
-    def __getitem__(self, step: int) -> Batch:
-        data = self.source.config.data
-        positions = range(step * data.batch + self.rank, (step + 1) * data.batch, self.workers)
-        source = weak = self.source.weak(positions)
-        if data.source_view != "weak":
-            source = self.source.distorted(weak)
-        if data.source_view == "both":
-            source = map_tensors(lambda *parts: torch.cat(parts), weak, source)
-        if self.target is None:
-            return Batch(source)
-        target = self.target.weak(positions)
-        return Batch(source, self.target.distorted(target), target)
+    def __getitem__(self, step: int) -> list[Drawn]:
+        size = self.source.config.data.batch
+        positions = range(step * size + self.rank, (step + 1) * size, self.workers)
+        return [stream.drawn(positions) for stream in (self.source, self.target) if stream]
+
+    def _views(self, source: Drawn, target: Drawn | None = None) -> list[View]:
+        wanted = self.source.config.data.source_view
+        view = source.weak if wanted == "weak" else source.strong()
+        if wanted == "both":
+            view = map_tensors(lambda *parts: torch.cat(parts), source.weak, view)
+        return [view, target.strong(), target.weak] if target else [view]
 
     def batches(self, steps: range, device: torch.device, processes: int = 0) -> Iterator[Batch]:
         """Made ahead of time, if there are processes to do it."""
         items: Any = self
         # The loader's own generator keeps it from drawing on torch's global one.
-        for batch in DataLoader(
+        for drawn in DataLoader(
             items, None, sampler=steps, num_workers=processes, pin_memory=processes > 0, generator=torch.Generator()
         ):
-            yield Batch(*(view and on_device(view, device) for view in batch))
+            views = self._views(*(moved(each, device) for each in drawn))
+            yield Batch(*(on_device(view, device) for view in views))
 
 
 def on_device(view: View, device: torch.device) -> View:
     """A rendered view as detectors take it."""
-    view = map_tensors(lambda tensor: tensor.to(device, non_blocking=True), view)
+    view = moved(view, device)
     # NumPy's cast is ten times as fast as torch's.
     images = torch.from_numpy(view.images.numpy().astype(np.float32)) if view.images.is_cpu else view.images.float()
     return view._replace(images=images.div_(255))

@@ -8,6 +8,7 @@ from PIL import ExifTags, Image, ImageOps
 
 Pixels = NDArray[np.uint8]  # [H, W, 3]
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
+COLOUR_STRIDE = 8  # between the pixels that give an image's mean colour
 _SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations that swap width and height
 # Ultralytics replaces `Image.open` with a version that tries to install plugins.
 _open = Image.open
@@ -37,7 +38,7 @@ def to_rgb(image: Image.Image, longer_side: float | None = None) -> Image.Image:
 
 
 def mean_colour(pixels: Pixels) -> NDArray[np.float64]:
-    sample = pixels[::8, ::8].reshape(-1, 3)
+    sample = pixels[::COLOUR_STRIDE, ::COLOUR_STRIDE].reshape(-1, 3)
     return np.asarray(np.ones(len(sample)) @ sample / len(sample))
 
 
