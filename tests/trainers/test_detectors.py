@@ -238,3 +238,9 @@ def test_downloaded_weights_are_loaded_without_asking_the_hub(tmp_path, monkeypa
     save_file(weights, file)
     with pytest.raises(UserError, match="Could not load the backbone"):
         tiny.detector({"model.pretrained": True})
+
+
+def test_a_model_file_is_as_readable_as_any_new_file(tmp_path):
+    (tmp_path / "other").touch()
+    save_model(tmp_path / "model", tiny.detector({}))
+    assert (tmp_path / "model").stat().st_mode == (tmp_path / "other").stat().st_mode

@@ -35,11 +35,14 @@ def write_tensors(path: Location, kind: str, version: int, tensors: dict[str, Te
     }
     described = json.dumps({"format": version, **about, "crc32": _checksum(packed)})
     with atomic(path) as scratch:
+        scratch.touch()
+        usual = scratch.stat().st_mode  # safetensors puts a file in its place that only the owner may read
         try:
             save_file(packed, scratch, {f"crossteach_{kind}": described})
         except SafetensorError as error:  # it gives the system's error as text alone
             full = os.strerror(errno.ENOSPC) in str(error)
             raise OSError(errno.ENOSPC if full else errno.EIO, str(error), str(path)) from error
+        scratch.chmod(usual)
 
 
 def read_tensors(path: Location, kind: str, newest: int) -> tuple[dict[str, Tensor], dict[str, Any]]:
