@@ -30,7 +30,7 @@ def cluster(scenes):
     with two_nodes() as running:
         shutil.copytree(scenes, running.project / "data")
         code = running.project / "trainers" / "crossteach_trainers" / "engine" / "choices.py"
-        code.write_text(code.read_text().replace("Confidence on a target", "Submitted code: confidence on a target"))
+        code.write_text(code.read_text().replace("The label-free score", "Submitted code: the label-free score"))
         prepared = running.run("crossteach", "prepare", "data/hazy", "--out", f"{BUCKET}/data/hazy")
         assert prepared.returncode == 0, prepared.stderr
         yield running

@@ -226,7 +226,7 @@ def test_the_papers_oracle_is_source_only_on_the_target(data, tmp_path):
 
 
 @pytest.mark.parametrize(("gain", "choice"), [(0.15, "target"), (None, "mixed")])
-def test_auto_takes_the_targets_statistics_only_where_they_raise_confidence(gain, choice, data, tmp_path):
+def test_auto_takes_the_targets_statistics_only_where_they_help(gain, choice, data, tmp_path):
     """A dimmed copy of the source needs them. Images that are mostly object are distorted by them."""
 
     def shifted(row):

@@ -9,12 +9,12 @@ from .events import Event, Notice
 def choose_statistics(with_source: float, with_target: float) -> Generator[Event, None, BatchNorm]:
     """The target's statistics undo a change of appearance, but distort when its images hold other things.
 
-    They are taken if they make the detector surer of the target's images. If not, both domains share theirs.
+    They are taken if they raise the label-free score. If not, both domains share theirs.
     """
-    choice: BatchNorm = "target" if with_target >= with_source else "mixed"
+    choice: BatchNorm = "target" if with_target > with_source else "mixed"
     yield Notice(
-        f"Confidence on a target image is {with_source:.2f} with the source's BatchNorm statistics and "
-        f"{with_target:.2f} with the target's, so adapt.batch_norm is {choice}.",
+        f"The label-free score is {with_source:.1f} with the source's BatchNorm statistics and "
+        f"{with_target:.1f} with the target's, so adapt.batch_norm is {choice}.",
         {"adapt.batch_norm": choice},
     )
     return choice

@@ -69,8 +69,8 @@ class Run:
         if zoom != 1:
             yield zoom_notice(zoom, config)
         if kind.uses_target and stage.batch_norm == "auto":
-            confidence = (self.judge.confidence(detector, source_scale) for detector in starts)
-            stage = replace(stage, batch_norm=kind.own_statistics or (yield from choose_statistics(*confidence)))
+            merits = map(selection.merit, earlier[:2])
+            stage = replace(stage, batch_norm=kind.own_statistics or (yield from choose_statistics(*merits)))
         by_domain = kind.uses_target and stage.batch_norm == "target"
 
         chooses = config.deliver == "best" and kind not in (SourceOnly, Oracle)
