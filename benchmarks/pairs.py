@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFilter, ImageOps
 
 SPLITS = ("source_train", "source_val", "target_train", "target_val")
 
@@ -65,6 +65,19 @@ def grey_and_noisy(samples: list[Sample]) -> list[Sample]:
     return [Sample(image, sample.boxes) for image, sample in zip(noisy, samples, strict=True)]
 
 
+def thermal_like(samples: list[Sample]) -> list[Sample]:
+    """Grey, and with dark things bright."""
+    return [sample._replace(image=ImageOps.invert(ImageOps.grayscale(opened(sample)))) for sample in samples]
+
+
+def other_stain(samples: list[Sample]) -> list[Sample]:
+    """With the colours' channels swapped, and out of focus."""
+    swapped = (Image.fromarray(np.roll(np.asarray(opened(sample)), 1, 2)) for sample in samples)
+    return [
+        Sample(image.filter(ImageFilter.GaussianBlur(2)), s.boxes) for image, s in zip(swapped, samples, strict=True)
+    ]
+
+
 def mostly_heavy_vehicles(samples: list[Sample]) -> list[Sample]:
     """Of the images with any other class, one in five stays."""
     return [s for i, s in enumerate(samples) if {name for name, _ in s.boxes} <= {"bus", "truck"} or i % 5 == 0]
@@ -108,6 +121,8 @@ def main(data: Path, out: Path) -> None:
         "street-half-size": in_target(street, tiled),
         "street-close-up": in_target(street, close_up),
         "street-small-objects": {split: tiled(samples, 4) for split, samples in street.items()},
+        "street-thermal": in_target(street, thermal_like),
+        "microscopes-other-stain": in_target(cells, other_stain),
         "microscopes-grey": in_target(cells, grey_and_noisy),
         "microscopes-close-up": in_target(cells, partial(close_up, share=0.4)),
         "microscopes-no-shift": {
