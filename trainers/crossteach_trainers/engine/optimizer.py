@@ -44,17 +44,20 @@ def set_rates(optimizer: torch.optim.Optimizer, stage: StageConfig, progress: fl
         group["lr"] = stage.lr * ramp(progress, stage.warmup) * decay * group["share"]
 
 
+def _backbones(method: Method) -> list[nn.Module]:
+    return [module for module in method.student.modules() if isinstance(module, Backbone)]
+
+
 def _published_weights(method: Method) -> list[nn.Parameter]:
     """Those of a pretrained timm backbone that learn, without its biases and norms."""
-    backbones = [module for module in method.student.modules() if isinstance(module, Backbone)]
-    pretrained = backbones if method.student.spec.model.pretrained else []
+    pretrained = _backbones(method) if method.student.spec.model.pretrained else []
     return [p for backbone in pretrained for p in backbone.parameters() if p.requires_grad and p.ndim > 1]
 
 
 def _hidden_weights(method: Method) -> list[nn.Parameter]:
     """Those of the neck and head on a timm backbone. A backbone's are too large to orthogonalise at every step."""
     student = method.student
-    if not (backbones := [module for module in student.modules() if isinstance(module, Backbone)]):
+    if not (backbones := _backbones(method)):
         return []
     apart = {parameter for module in (*backbones, *student.class_outputs()) for parameter in module.parameters()}
     return [p for p in student.parameters() if p.ndim > 1 and len(p) >= LEAST_HIDDEN and p not in apart]
