@@ -11,11 +11,10 @@ from PIL import Image
 from torch import Tensor
 
 from ..config import StrongConfig
-from ..ops.style import YIQ
+from ..ops.style import FROM_YIQ, YIQ
 from .images import COLOUR_STRIDE, Pixels, mean_colour
 
-_TO_YIQ = np.array(YIQ)
-_FROM_YIQ = np.linalg.inv(_TO_YIQ)
+_TO_YIQ, _FROM_YIQ = np.array(YIQ), np.array(FROM_YIQ)
 
 
 class Changes(NamedTuple):

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -10,6 +11,7 @@ from ..structures import constant
 from .sampling import uniform
 
 YIQ = ((0.299, 0.587, 0.114), (0.596, -0.274, -0.322), (0.211, -0.523, 0.312))
+FROM_YIQ = tuple(map(tuple, np.linalg.inv(YIQ).tolist()))
 BANDS = 16  # a spectrum is averaged over this many bands each way, too few to hold an object's shape
 GRAIN = 0.08  # in cycles a pixel. Anything coarser in the other image is its content, and is not carried over.
 MOST_GAIN = 4.0  # on contrast. More would make a picture out of a dark image's noise.
@@ -24,7 +26,7 @@ def restyle(images: Tensor, like: Tensor, seeds: Tensor) -> Tensor:
     """
     height, width = images.shape[2:]
     with torch.autocast(images.device.type, enabled=False):
-        to_yiq = constant(YIQ, images)
+        to_yiq, from_yiq = constant(YIQ, images), constant(FROM_YIQ, images)
         own, other = (torch.einsum("dc,bchw->bdhw", to_yiq, x) for x in (images, _tiled(like, height, width)))
         means = [x.mean((2, 3), keepdim=True) for x in (own, other)]
         own, other = own - means[0], other - means[1]
@@ -39,7 +41,7 @@ def restyle(images: Tensor, like: Tensor, seeds: Tensor) -> Tensor:
         turns = uniform(seeds, own[0, 0].numel(), use=4).view_as(own[:, :1].real)
         other = other * torch.polar(torch.ones_like(turns), math.tau * turns)  # or its objects' outlines would show
         mixed = torch.fft.irfft2(own * (1 - damped) + other * grain, (height, width)) + means[1]
-        rgb = torch.einsum("cd,bdhw->bchw", torch.linalg.inv_ex(to_yiq)[0], mixed)
+        rgb = torch.einsum("cd,bdhw->bchw", from_yiq, mixed)
     return rgb.clamp_(0, 1).contiguous(memory_format=torch.channels_last)
 
 
