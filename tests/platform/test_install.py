@@ -13,7 +13,7 @@ from commands import ROOT, TINY, run
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
-def test_an_installed_copy_trains(way, given, tmp_path):
+def test_an_installed_copy_works(way, given, tmp_path):
     if way == "wheel":
         run("--wheel", "--no-isolation", "--outdir", tmp_path, ROOT, program=[sys.executable, "-m", "build"])
         [package] = tmp_path.glob("*.whl")
@@ -35,9 +35,10 @@ def test_an_installed_copy_trains(way, given, tmp_path):
     assert where.stdout.count(str(env)) == 2
 
     installed = [env / "bin" / "crossteach"]
-    run("train", *given, "--out", "run", "--weights", "yolo11n.yaml", *TINY, program=installed, cwd=tmp_path)
-    assert json.loads((tmp_path / "run" / "result.json").read_text())["detector"] == "yolo"
     assert "vgg16" in run("recipes", "ht-foggy", program=installed, cwd=tmp_path).stdout
+    if way == "git":  # pip builds the same wheel, but from committed files alone
+        run("train", *given, "--out", "run", "--weights", "yolo11n.yaml", *TINY, program=installed, cwd=tmp_path)
+        assert json.loads((tmp_path / "run" / "result.json").read_text())["detector"] == "yolo"
 
 
 def test_the_demo_adapts_and_draws(tmp_path):
