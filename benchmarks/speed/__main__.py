@@ -17,12 +17,14 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+import parts
 from workload import Workload
 
 SIZES = {
     "cpu": {"tuned": (320, 5, 7), "other": (416, 80, 200)},
     "cuda": {"tuned": (640, 5, 7), "other": (800, 80, 200)},
 }
+VT = {"cpu": "vt/yolov5/yolov5n", "cuda": "vt/yolov5/yolov5l"}
 
 
 class Row(NamedTuple):
@@ -38,7 +40,7 @@ class Result(NamedTuple):
 
 
 def rows(device: str, vt_release: str | None) -> list[Row]:
-    vt = "vt/yolov5/yolov5n" if device == "cpu" else "vt/yolov5/yolov5l"
+    vt = VT[device]
     on_a_cpu = [
         Row("`crossteach train`, against its loop alone", "ours.command ht/fcos", "ours.loop ht/fcos"),
         Row("Two workers, against one", "ours.workers ht/fcos 2", "ours.workers ht/fcos 1"),
@@ -137,6 +139,9 @@ def main() -> None:
             rounds = [{name: measure(own, name) for name in names} for _ in range(given.rounds)]
             for row in group:
                 print_row(row, rounds)
+        if any(word in "profile" for word in given.only):
+            spent, _ = measure(work, f"parts.seconds {VT[given.device]}")
+            print("\n" + "; ".join(f"{name} {1000 * s:.1f} ms" for name, s in zip(parts.NAMES, spent, strict=False)))
         if given.device == "cpu" and any(word in "first step" for word in given.only):
             [seconds], _ = measure(work, "commands.first_step")
             print(f"\nThe first step ends {seconds:.1f} s after the command.", flush=True)
