@@ -1,7 +1,7 @@
 """Many runs with the CPU's defaults, a core each, on any GPU and without Ray: python benchmarks/matrix.py LIST OUT
 
 Each line of LIST is `NAME PAIR KEY=VALUE ...`, and PAIR is a folder like street-weather. OUT/NAME becomes a run's
-folder, for `regret.py`. Finished runs are skipped. Put one run of each burn-in first.
+folder, for `regret.py` and `compared.py`. Finished runs are skipped. Put one run of each burn-in first.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 
+import torch
 from filelock import FileLock
 
 from asha import DATA
@@ -32,6 +33,7 @@ def run(out: Path, name: str, pair: str, *words: str) -> str:
     plan = make_plan(where, {"run.device": "cpu", "run.threads": 1, "run.checkpoint_every": 10**6}, given)
     config = replace(plan.job.config, run=replace(plan.job.config.run, device="auto"))
     with claim(plan) as folder, ExitStack() as burning_in:
+        folder.save(0)  # or a killed run's folder would be refused
         burning_in.enter_context(FileLock(out / f".{plan.burn_in_key}.lock"))  # so that it is trained once
         for event in Run(replace(plan.job, config=config)).events():
             folder.history.append(event)
@@ -39,6 +41,7 @@ def run(out: Path, name: str, pair: str, *words: str) -> str:
                 burning_in.close()
         folder.save(time.monotonic() - started)
         write_stored(folder.path / RESULT, result := folder.result(plan))
+    torch.cuda.empty_cache()
     cells = " | ".join(
         "{ap50:.1f} ({ap:.1f})".format(**result[row]["target_val"]) if row in result else "" for row in SHOWN
     )
