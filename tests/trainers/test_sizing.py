@@ -91,7 +91,8 @@ def test_a_given_zoom_enlarges_the_targets_boxes_in_training_and_not_the_canvas(
     def batch(zoom):
         run = Run(tiny.job(data, tmp_path, {"method": "oracle", "data.zoom": [1, 1]}))
         stage = run.config.adapt
-        return run._stage(run.kind, tiny.detector(), stage, tiny.Purpose.SOURCE, tiny.ScoreScale(), zoom)[1][0]
+        _, steps = run._stage(run.kind, tiny.detector(), stage, tiny.Purpose.SOURCE, tiny.ScoreScale(), zoom)
+        return next(steps.batches(range(1), tiny.CPU.device))
 
     usual, enlarged = batch(1), batch(1.5)
     assert enlarged.target.images.shape == usual.target.images.shape

@@ -1,20 +1,20 @@
 """What a run decides for itself before it adapts, from no target label. Each says what it chose."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 
 from ..config import BatchNorm, Config
 from .events import Event, Notice
 
 
-def choose_statistics(with_source: float, with_target: float) -> Generator[Event, None, BatchNorm]:
+def choose_statistics(score: Sequence[float], confidence: Sequence[float]) -> Generator[Event, None, BatchNorm]:
     """The target's statistics undo a change of appearance, but distort when its images hold other things.
 
-    They are taken if they raise the label-free score. If not, both domains share theirs.
+    Each measure is with the source's statistics, and then with the target's. Either alone can be fooled.
     """
-    choice: BatchNorm = "target" if with_target > with_source else "mixed"
+    choice: BatchNorm = "target" if score[1] > score[0] and confidence[1] >= confidence[0] else "mixed"
     yield Notice(
-        f"The label-free score is {with_source:.1f} with the source's BatchNorm statistics and "
-        f"{with_target:.1f} with the target's, so adapt.batch_norm is {choice}.",
+        f"The label-free score goes from {score[0]:.1f} to {score[1]:.1f} with the target's BatchNorm statistics, and "
+        f"confidence on its images from {confidence[0]:.2f} to {confidence[1]:.2f}, so adapt.batch_norm is {choice}.",
         {"adapt.batch_norm": choice},
     )
     return choice

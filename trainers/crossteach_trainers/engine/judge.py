@@ -61,6 +61,10 @@ class Judge:
         scales = [fit(row.width, row.height, *detector.spec.sides(zoom)).width / row.width for row in rows]
         return found, Seen.of(found, scales)
 
+    def confidence(self, detector: Detector, scale: ScoreScale) -> float:
+        """The summed scores of a target image's confident detections, on average."""
+        return float(self._seen(detector, _sample(self.target), scale)[1].confidence.mean())
+
     def target_zoom(self, detector: Detector, scale: ScoreScale) -> float:
         if (given := self.job.config.adapt.target_zoom) is not None:
             return whole_cells(given, detector.spec.size)

@@ -68,9 +68,12 @@ class Run:
         yield from earlier
         if zoom != 1:
             yield zoom_notice(zoom, config)
-        if kind.uses_target and stage.batch_norm == "auto":
-            merits = map(selection.merit, earlier[:2])
-            stage = replace(stage, batch_norm=kind.own_statistics or (yield from choose_statistics(*merits)))
+        if kind.own_statistics and stage.batch_norm == "auto":
+            stage = replace(stage, batch_norm=kind.own_statistics)
+        elif kind.uses_target and stage.batch_norm == "auto":
+            merits = [selection.merit(scored) for scored in earlier[:2]]
+            confidence = [self.judge.confidence(detector, source_scale) for detector in starts]
+            stage = replace(stage, batch_norm=(yield from choose_statistics(merits, confidence)))
         by_domain = kind.uses_target and stage.batch_norm == "target"
 
         chooses = config.deliver == "best" and kind not in (SourceOnly, Oracle)
