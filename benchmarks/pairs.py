@@ -83,6 +83,10 @@ def mostly_heavy_vehicles(samples: list[Sample]) -> list[Sample]:
     return [s for i, s in enumerate(samples) if {name for name, _ in s.boxes} <= {"bus", "truck"} or i % 5 == 0]
 
 
+def two_classes(samples: list[Sample]) -> list[Sample]:
+    return [s for s in samples if s.boxes and {name for name, _ in s.boxes} <= {"motorbike", "person"}]
+
+
 def tiled(samples: list[Sample], across: int = 2, side: int = 160) -> list[Sample]:
     """Several images in one, and so smaller objects."""
     mosaics, count = [], across**2
@@ -118,6 +122,7 @@ def main(data: Path, out: Path) -> None:
     pairs = {
         "street-30-images": {**street, "target_train": street["target_train"][:30]},
         "street-heavy-vehicles": in_target(street, mostly_heavy_vehicles),
+        "street-two-classes": in_target(street, two_classes),
         "street-half-size": in_target(street, tiled),
         "street-close-up": in_target(street, close_up),
         "street-small-objects": {split: tiled(samples, 4) for split, samples in street.items()},
