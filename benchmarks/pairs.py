@@ -83,8 +83,23 @@ def mostly_heavy_vehicles(samples: list[Sample]) -> list[Sample]:
     return [s for i, s in enumerate(samples) if {name for name, _ in s.boxes} <= {"bus", "truck"} or i % 5 == 0]
 
 
-def two_classes(samples: list[Sample]) -> list[Sample]:
-    return [s for s in samples if s.boxes and {name for name, _ in s.boxes} <= {"motorbike", "person"}]
+def only(samples: list[Sample], classes: set[str]) -> list[Sample]:
+    """The images that hold no other class."""
+    return [s for s in samples if s.boxes and {name for name, _ in s.boxes} <= classes]
+
+
+def murky(samples: list[Sample]) -> list[Sample]:
+    """As from a coarse camera under green water, and of three classes alone."""
+    changed = []
+    for sample in only(samples, {"bus", "car", "truck"}):
+        coarse = opened(sample).reduce(3).resize(opened(sample).size, Image.Resampling.NEAREST)
+        changed.append(sample._replace(image=coarse.convert("RGB", (0.2, 0, 0, 10, 0, 0.6, 0, 60, 0, 0, 0.5, 50))))
+    return changed
+
+
+def dark_field(samples: list[Sample]) -> list[Sample]:
+    """Bright cells on a dark ground."""
+    return [s._replace(image=ImageOps.autocontrast(ImageOps.invert(opened(s)))) for s in samples]
 
 
 def tiled(samples: list[Sample], across: int = 2, side: int = 160) -> list[Sample]:
@@ -122,12 +137,15 @@ def main(data: Path, out: Path) -> None:
     pairs = {
         "street-30-images": {**street, "target_train": street["target_train"][:30]},
         "street-heavy-vehicles": in_target(street, mostly_heavy_vehicles),
-        "street-two-classes": in_target(street, two_classes),
+        "street-two-classes": in_target(street, partial(only, classes={"motorbike", "person"})),
+        "street-one-class": in_target(street, partial(only, classes={"truck"})),
+        "street-murky": in_target(street, murky),
         "street-half-size": in_target(street, tiled),
         "street-close-up": in_target(street, close_up),
         "street-small-objects": {split: tiled(samples, 4) for split, samples in street.items()},
         "street-thermal": in_target(street, thermal_like),
         "microscopes-other-stain": in_target(cells, other_stain),
+        "microscopes-dark-field": in_target(cells, dark_field),
         "microscopes-grey": in_target(cells, grey_and_noisy),
         "microscopes-close-up": in_target(cells, partial(close_up, share=0.4)),
         "microscopes-no-shift": {

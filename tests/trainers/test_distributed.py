@@ -16,8 +16,7 @@ import distributed_cases as cases
 import tiny
 from crossteach_trainers.engine.events import Saved
 from crossteach_trainers.engine.run import Run
-
-LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+from distributed_cases import LOOPBACK
 
 
 def spawn(workers, data, folder):

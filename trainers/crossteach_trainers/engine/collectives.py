@@ -7,6 +7,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from ..graphs import live
+
 T = TypeVar("T")
 
 
@@ -23,7 +25,7 @@ def total(values: Tensor) -> Tensor:
     values = values.detach()
     if workers() > 1:
         values = values.clone()
-        dist.all_reduce(values)
+        live(lambda: dist.all_reduce(values))
     return values
 
 
