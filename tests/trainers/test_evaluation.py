@@ -74,9 +74,21 @@ def test_agreement_matches_a_hand_calculation():
     first = [boxes_found([0, 0, 10, 10, 0, 0.9], [20, 0, 30, 10, 0, 0.8], [40, 0, 50, 10, 0, 0.1])]
     second = [boxes_found([0, 0, 10, 10, 0, 0.7], [20, 0, 30, 6, 0, 0.6])]
     # Two boxes are confident. Both are found again at IoU 0.5, and one at 0.75. The second class has none.
-    assert agreement(first, second, 0.5, [0]) == pytest.approx(0.75)
-    assert agreement(first, second, 0.5, [0, 1]) == pytest.approx(0.375)
+    # In 20 such images 40 boxes earn 30, so the guess is 0.5 × 30 / 50 = 0.3, and the first class has 33 / 50.
+    assert agreement(20 * first, 20 * second, 0.5, [0]) == pytest.approx(0.66)
+    assert agreement(20 * first, 20 * second, 0.5, [0, 1]) == pytest.approx((0.66 + 0.3) / 2)
     assert agreement([boxes_found()], [boxes_found()], 0.5, [0]) == 0
+
+
+def test_a_few_false_boxes_of_an_absent_class_earn_little_and_losing_a_real_class_costs_much():
+    def steadiness(images_with_second_class, found_again):
+        plain, both = boxes_found([*A, 0, 0.9]), boxes_found([*A, 0, 0.9], [*B, 1, 0.9])
+        first, second = ([both] * count + [plain] * (100 - count) for count in (images_with_second_class, found_again))
+        return agreement(first, second, 0.5, [0, 1])
+
+    none = steadiness(0, 0)
+    assert steadiness(1, 1) == pytest.approx(none, abs=0.03)
+    assert steadiness(30, 10) < none < steadiness(30, 30) - 0.15
 
 
 @pytest.mark.parametrize("shape", [(64, 64), (20, 90), (1, 1), (300, 1)])

@@ -33,7 +33,7 @@ from .loop import train_stage
 from .runtime import Runtime
 
 # Raise one when the same settings would give another result, so that cached ones are not reused.
-BURN_IN_REVISION, BASELINE_REVISION = 2, 5
+BURN_IN_REVISION, BASELINE_REVISION = 2, 6
 STATISTICS_BATCHES, STATISTICS_BATCH = 24, 16
 # Of the models that `final` is compared with.
 FILES = {"burn_in": BURN_IN, "target_bn": TARGET_BN, "target_zoom": BURN_IN, "teacher": LEADER}

@@ -20,6 +20,8 @@ from .rules import all_points, by_class
 
 MIN_SCORE, MOST_BOXES = 0.02, 100
 OTHER_ZOOM = 0.8
+# A class's AP is mixed with a guess, which weighs as much as so many boxes and is this share of all classes' AP.
+GUESS_BOXES, GUESS_SHARE = 10, 0.5
 
 
 def _picture(row: Row, size: int) -> Image.Image:
@@ -47,14 +49,19 @@ def _plain_and_mirrored(rows: Sequence[Row], size: int) -> tuple[Rows, Rows]:
 def agreement(first: Sequence[Found], second: Sequence[Found], least: float, classes: Sequence[int]) -> float:
     """The AP of `second`, at IoU 0.5 and 0.75, if the boxes of `first` from the score `least` were the truth.
 
-    A class with no such box counts as 0, or a detector that finds nothing would agree with itself.
+    A class with no such box may be lost or just absent. As 0 it would reward false boxes, and left out it would hide
+    a loss. So it counts as a guess between the two, which is about what false boxes earn.
     """
     claimed = Rows()
     for boxes in first:
         sure = boxes.scores >= least
         claimed.append(Row("", b"", b"", 0, 0, boxes.xyxy[sure], boxes.labels[sure], np.zeros(sure.sum(), bool)))
     values = by_class(second, claimed, all_points, (0.5, 0.75))
-    return float(np.mean([np.mean(values.get(label, 0.0)) for label in classes])) if classes else 0.0
+    labels = np.concatenate([row.labels for row in claimed])
+    counts = np.array([(labels == label).sum() for label in classes])
+    earned = counts * [np.mean(values.get(label, 0.0)) for label in classes]
+    guess = GUESS_SHARE * earned.sum() / (counts.sum() + GUESS_BOXES)
+    return float(np.mean((earned + GUESS_BOXES * guess) / (counts + GUESS_BOXES))) if classes else 0.0
 
 
 class LabelFreeScore:
