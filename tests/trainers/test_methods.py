@@ -32,7 +32,8 @@ def test_every_method_moves_both_networks_on_every_detector(name, detector, devi
     if (name, detector) == ("ht", "faster-rcnn"):  # the one pair that is refused
         assert method_class(name).needs_dense and not issubclass(detector_class(detector), DenseDetector)
         return
-    method = tiny.method({"method": name, "detector": detector})
+    # In so short a stage, CAPS would soon lift the thresholds above every score of an untrained network.
+    method = tiny.method({"method": name, "detector": detector, "vt.alpha": 1})
     stepper = Stepper(method, Runtime(torch.device(device), precision))
     before = tiny.snapshot(method)
     assert tiny.same(tiny.snapshot(method.student), tiny.snapshot(method.teacher))
