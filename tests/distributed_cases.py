@@ -1,7 +1,6 @@
-"""What each worker does in `trainers/test_distributed.py` and `test_replay.py`. One start-up serves every case."""
+"""What each worker does in `trainers/test_distributed.py`. One start-up serves every case."""
 
 import math
-import sys
 from pathlib import Path
 
 import torch
@@ -13,22 +12,17 @@ from crossteach_trainers.detectors import DETECTORS
 from crossteach_trainers.detectors.store import load_model
 from crossteach_trainers.engine import collectives
 from crossteach_trainers.engine.events import Progress
-from crossteach_trainers.engine.replay import Replayer
 from crossteach_trainers.engine.run import Run
-from crossteach_trainers.engine.runtime import Runtime
 from crossteach_trainers.engine.step import Stepper
 from crossteach_trainers.evaluation.inference import detect_all
 
-LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
-GPU = Runtime(torch.device("cuda"), "fp32")
-SHARED = {"method": "vt", "detector": "yolov5", "adapt.batch_norm": "frozen"}  # no statistics of a worker's own
 PAIRS = [(method, detector) for method in ("vt", "ht") for detector in ("fcos", "yolo")]
 PAIRS += [("bridge", "yolo"), ("aldi", "yolov5"), ("at", "faster-rcnn")]
 
 
-def my_batches(data, method, count, device=tiny.CPU.device):
+def my_batches(data, method, count):
     steps = tiny.steps(data, method.config, collectives.rank(), collectives.workers())
-    return enumerate(steps.batches(range(count), device), 1)
+    return enumerate(steps.batches(range(count), tiny.CPU.device), 1)
 
 
 def gradients(data, name, detector):
@@ -94,38 +88,4 @@ def work(rank, workers, data, folder):
         cases |= {detector: one_worker_has_nothing(data, detector) for detector in DETECTORS}
         cases["nan"] = one_worker_meets_nan(data)
     torch.save(cases, f"{folder}/{rank}.pt")
-    dist.destroy_process_group()
-
-
-def gpu_steps(kind, data, changes, alter=lambda method, batch, step: batch):
-    """The ramps last throughout, so that a value which a replay left as it was would show."""
-    ramps = {"adapt.steps": 8, "adapt.ramp": 1, "adapt.warmup": 1, "vt.alpha": 0.99, "optimizer.name": "sgd"}
-    method, terms, labels = tiny.method({**ramps, **changes}), [], []
-    stepper = kind(method, GPU)
-    before = tiny.snapshot(method)
-    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-        for step, batch in my_batches(data, method, 8, GPU.device):
-            terms.append(sum(stepper(alter(method, batch, step), step)[0].values()))
-            labels.append(0 if method.pseudo_labels is None else int(collectives.total(method.pseudo_labels).sum()))
-    moved = {name: (value - before[name]).flatten().float() for name, value in method.state_dict().items()}
-    weights = torch.cat([moved.pop(name) for name, _ in method.named_parameters()])
-    return stepper, {"terms": terms, "labels": labels, "moved": weights, "buffers": torch.cat([*moved.values()])}
-
-
-def assert_same_steps(got, expected):
-    """Random networks have near ties between pseudo-labels, which rounding may break either way."""
-    for name in ("terms", "labels"):
-        torch.testing.assert_close(
-            *(torch.tensor(x[name]).float() for x in (got, expected)), rtol=0.02, atol=0, equal_nan=True
-        )
-    for name in ("moved", "buffers"):
-        assert (got[name] - expected[name]).norm() <= 0.02 * expected[name].norm(), name
-
-
-def replay(rank, data, folder):
-    """Gloo lets both workers have the one GPU."""
-    dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
-    stepper, steps = gpu_steps(Replayer, data, SHARED)
-    assert stepper.updates
-    torch.save(steps, f"{folder}/{rank}.pt")
     dist.destroy_process_group()

@@ -16,7 +16,8 @@ import distributed_cases as cases
 import tiny
 from crossteach_trainers.engine.events import Saved
 from crossteach_trainers.engine.run import Run
-from distributed_cases import LOOPBACK
+
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
 def spawn(workers, data, folder):

@@ -7,7 +7,6 @@ import torch
 import torchvision.ops
 from hypothesis import given
 from hypothesis import strategies as st
-from torchvision.models.detection._utils import BoxCoder
 from torchvision.ops import MultiScaleRoIAlign
 
 import tiny
@@ -143,20 +142,6 @@ def test_ema_averages_floats_and_copies_integers():
 def test_schedules():
     assert [cosine(0.5, 0.05, at) for at in (0, 0.5, 1)] == pytest.approx([0.5, 0.275, 0.05])
     assert [ramp(0.05, 0.2), ramp(0.9, 0.2), ramp(0, 0)] == [0.25, 1, 1]
-
-
-@pytest.mark.parametrize("progress", [0.0, 0.03, 0.5, 1.0])
-def test_schedules_take_a_tensor_as_they_take_a_number(progress):
-    for schedule in (lambda at: cosine(0.5, 0.05, at), lambda at: ramp(at, 0.1), lambda at: ramp(at, 0)):
-        assert float(schedule(torch.tensor(progress))) == pytest.approx(schedule(progress))
-
-
-@given(st.integers(0, 999))
-def test_box_deltas_are_torchvisions(seed):
-    references, others, coder = random_boxes(seed, 9), random_boxes(seed + 1, 9), BoxCoder((1, 1, 1, 1))
-    deltas = boxes.to_deltas(references, others)
-    torch.testing.assert_close(deltas, coder.encode_single(others, references))
-    torch.testing.assert_close(boxes.from_deltas(references, 4 * deltas), coder.decode_single(4 * deltas, references))
 
 
 def test_fcos_assigns_by_level_then_to_the_smaller_box():

@@ -199,7 +199,6 @@ class RunConfig:
     )
     threads: int | None = setting(None, "CPU cores for each worker. Unset: an equal share, up to 8.", ge=1)
     accumulate: int = setting(1, "Parts that a worker takes its share of a batch in, to save memory.", ge=1)
-    cuda_graphs: bool = setting(True, "A GPU [replays its steps](training.md#workers-and-gpus), which is faster.")
     log_every: int = setting(10, "Steps between metrics.", ge=1)
     checkpoint_every: int = setting(250, "Steps between checkpoints.", ge=1)
     evaluate_every: int = setting(300, "Adaptation steps between scores of the teacher.", ge=1)

@@ -3,7 +3,7 @@
 Shapes: B images, N box slots, L locations, C classes. Boxes are x1, y1, x2, y2 in pixels.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,10 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .graphs import sized
-
 T = TypeVar("T")
-_CONSTANTS: dict[Hashable, Tensor] = {}
 
 
 def map_tensors(function: Callable[..., Tensor], first: T, *others: T) -> T:
@@ -34,12 +31,8 @@ def moved(tensors: T, device: torch.device) -> T:
 
 
 def constant(values: Sequence[Any], like: Tensor) -> Tensor:
-    """As `like.new_tensor`, which on a GPU would wait for all the work before it. It must not be changed."""
-    if not like.is_cuda:
-        return torch.tensor(values, dtype=like.dtype)
-    if (key := (repr(values), like.dtype, like.device)) not in _CONSTANTS:
-        _CONSTANTS[key] = like.new_tensor(values)
-    return _CONSTANTS[key]
+    """As `like.new_tensor`, which on a GPU would wait for all the work before it."""
+    return torch.tensor(values, dtype=like.dtype).to(like.device, non_blocking=True)
 
 
 def _slots(most: int) -> int:
@@ -72,8 +65,7 @@ class Boxes(NamedTuple):
 
     def trimmed(self) -> "Boxes":
         """The valid boxes in as few slots as hold them. This waits on the device once."""
-        most = self.valid.sum(1).max()
-        order = (~self.valid).argsort(dim=1, stable=True)[:, : sized(lambda: _slots(int(most)))]
+        order = (~self.valid).argsort(dim=1, stable=True)[:, : _slots(int(self.valid.sum(1).max()))]
         images = torch.arange(len(order), device=order.device)[:, None]
         return Boxes(*(part[images, order] for part in self))
 
@@ -131,7 +123,7 @@ class Term(NamedTuple):
 Terms = dict[str, Term]
 
 
-def named(prefix: str, terms: Terms, weight: float | Tensor = 1.0) -> Terms:
+def named(prefix: str, terms: Terms, weight: float = 1.0) -> Terms:
     """The terms under a prefix, each multiplied by `weight`."""
     return {f"{prefix}/{name}": Term(term.total * weight, term.count) for name, term in terms.items()}
 

@@ -1,16 +1,17 @@
 """Faster R-CNN from torchvision's heads, with matching and sampling in padded form."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torchvision.models.detection._utils import BoxCoder
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
 from torchvision.models.detection.rpn import RPNHead
 
 from ..errors import UserError
 from ..ops import assign
-from ..ops.boxes import counted, covered, from_deltas, grid, pick, to_deltas
+from ..ops.boxes import counted, covered, grid, pick
 from ..ops.losses import cross_entropy, mean_over
 from ..ops.regions import pool_regions
 from ..ops.sampling import balanced, uniform
@@ -23,17 +24,19 @@ from .pyramid import Pyramid
 ASPECTS = (0.5, 1.0, 2.0)
 ANCHORS_SAMPLED = 256  # in one image
 POOLED = 7
-_ANCHOR_CODE, _REGION_CODE = (1, 1, 1, 1), (10, 10, 5, 5)  # what each delta is multiplied by
+_ANCHOR_CODE, _REGION_CODE = BoxCoder((1, 1, 1, 1)), BoxCoder((10, 10, 5, 5))
 
 
-def _encode(code: Sequence[int], boxes: Tensor, references: Tensor, positive: Tensor) -> Tensor:
+def _encode(code: BoxCoder, boxes: Tensor, references: Tensor, positive: Tensor) -> Tensor:
     unit = constant([0, 0, 1, 1], references)  # the others may be padding, whose logarithm is not finite
     boxes, references = (torch.where(positive[..., None], each, unit) for each in (boxes, references))
-    return to_deltas(references, boxes) * constant(code, boxes)
+    deltas: Tensor = code.encode_single(boxes.flatten(0, 1), references.flatten(0, 1))
+    return deltas.view_as(boxes)
 
 
-def _decode(code: Sequence[int], deltas: Tensor, references: Tensor) -> Tensor:
-    return from_deltas(references, deltas / constant(code, deltas))
+def _decode(code: BoxCoder, deltas: Tensor, references: Tensor) -> Tensor:
+    boxes: Tensor = code.decode_single(deltas.flatten(0, 1), references.flatten(0, 1))
+    return boxes.view_as(deltas)
 
 
 def _regression(deltas: Tensor, targets: Tensor, positive: Tensor, sampled: Tensor) -> Term:

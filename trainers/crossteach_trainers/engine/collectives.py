@@ -7,8 +7,6 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ..graphs import live
-
 T = TypeVar("T")
 
 
@@ -25,7 +23,7 @@ def total(values: Tensor) -> Tensor:
     values = values.detach()
     if workers() > 1:
         values = values.clone()
-        live(lambda: dist.all_reduce(values))
+        dist.all_reduce(values)
     return values
 
 

@@ -15,8 +15,8 @@ from ..remote import Location
 from . import collectives
 from .checkpoints import Checkpoints
 from .events import Event, Notice, Progress, Saved
-from .replay import make_stepper
 from .runtime import Runtime
+from .step import Stepper
 
 MOST_BAD_STEPS = 5  # in a row
 STARVED_STEPS = 30  # without one pseudo-label
@@ -34,7 +34,7 @@ def train_stage(
 ) -> Iterator[Event]:
     """Train from the stage's newest checkpoint in `folder` to its end. Events count steps from `first_step`."""
     every, last = method.config.run, method.stage.steps
-    stepper = make_stepper(method, runtime)
+    stepper = Stepper(method, runtime)
     checkpoints = Checkpoints(folder, name, method, stepper.optimizer, stepper.scaler)
     done = checkpoints.restore()
     if len(set(collectives.gather(done))) > 1:
@@ -92,7 +92,7 @@ class _Window:
             for name, value in {"total": loss, **terms}.items():
                 self.terms[f"loss/{name}"].append(value)
         if (counts := self.method.pseudo_labels) is not None:
-            self.pseudo_labels = counts.clone() if self.pseudo_labels is None else self.pseudo_labels + counts
+            self.pseudo_labels = counts if self.pseudo_labels is None else self.pseudo_labels + counts
 
     def close(self, step: int) -> Progress:
         seconds, batch = (time.perf_counter() - self.started) / self.steps, self.method.config.data.batch

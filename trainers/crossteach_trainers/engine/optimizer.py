@@ -11,7 +11,7 @@ from ..config import StageConfig
 from ..detectors.backbone import Backbone
 from ..methods.base import Method
 from ..ops.muon import Muon
-from ..ops.schedules import Number, cosine, ramp
+from ..ops.schedules import cosine, ramp
 
 TUNED_SIZE = 0.25  # of the default backbone's weights, which the default rates suit
 MUON_SHARE = 2.0  # of the rate
@@ -38,7 +38,7 @@ def make_optimizer(method: Method, precision: str = "fp32") -> torch.optim.Optim
     return torch.optim.SGD(groups, momentum=config.momentum, nesterov=config.name == "nesterov", **common)
 
 
-def set_rates(optimizer: torch.optim.Optimizer, stage: StageConfig, progress: Number) -> None:
+def set_rates(optimizer: torch.optim.Optimizer, stage: StageConfig, progress: float) -> None:
     decay = cosine(1, stage.final_lr, progress) if stage.schedule == "cosine" else 1 - (1 - stage.final_lr) * progress
     for group in optimizer.param_groups:
         group["lr"] = stage.lr * ramp(progress, stage.warmup) * decay * group["share"]

@@ -3,41 +3,29 @@
 import inspect
 import math
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..graphs import live
 from ..methods.base import Method
-from ..ops.schedules import Number
 from ..structures import Batch
 from . import collectives
 from .optimizer import make_optimizer, set_rates
 from .runtime import Runtime
 
 
-class Gradients(NamedTuple):
-    """What a backward pass leaves beside the parameters' own."""
-
-    names: list[str]
-    terms: Tensor  # this worker's share of each
-    norm: Tensor
-
-
 class Stepper:
-    def __init__(self, method: Method, runtime: Runtime, ddp: bool = True) -> None:
+    def __init__(self, method: Method, runtime: Runtime) -> None:
         self.method, self.runtime = runtime.place(method), runtime
         self.parameters = [parameter for parameter in method.parameters() if parameter.requires_grad]
         self.optimizer = make_optimizer(method, runtime.precision)
         self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.precision == "fp16")
-        self.ddp = _data_parallel(method) if ddp and collectives.workers() > 1 else None
+        self.ddp = _data_parallel(method) if collectives.workers() > 1 else None
         self.stopping = False  # one worker sets it, and after the next step `stopped` is true on all of them
         self.stopped = False
-        self.step = 0
-        self.progress: Number = 0.0
         self._buffers = list(method.buffers())
         self._buffers_before = [buffer.clone() for buffer in self._buffers]
 
@@ -46,70 +34,55 @@ class Stepper:
 
         Returns each term's value and, if the step was bad and so changed nothing, what was not finite.
         """
-        self._advance(step)
-        names, terms, norm = self._gradients(batch)
+        method, config = self.method, self.method.config.optimizer
+        set_rates(self.optimizer, method.stage, step / method.stage.steps)
+        torch._foreach_copy_(self._buffers_before, self._buffers)
+        names, terms = self._backward(batch.split(method.config.run.accumulate), step)
+        self.scaler.unscale_(self.optimizer)
+        norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None], foreach=True)
+
         shared = collectives.total(torch.cat([terms, terms.new_full([1], self.stopping)]))
         *values, votes, gradient = torch.cat([shared, norm[None]]).tolist()
         self.stopped = votes > 0
         report = dict(zip(names, values, strict=True))
         fault = next((name for name, value in report.items() if not math.isfinite(value)), None)
         if fault is None and math.isfinite(gradient):
-            self._update(norm, gradient > self.method.config.optimizer.clip_norm)
+            if config.clip_value is not None:
+                nn.utils.clip_grad_value_(self.parameters, config.clip_value, foreach=True)
+            elif gradient > config.clip_norm:
+                nn.utils.clip_grads_with_norm_(self.parameters, config.clip_norm, norm, foreach=True)
+            self.optimizer.step()
+            method.after_step(step / method.stage.steps)
         else:
-            self._undo()
+            torch._foreach_copy_(self._buffers, self._buffers_before)
             if fault is None and self.scaler.get_scale() <= 1:  # above 1, fp16 is still finding its scale
                 fault = "the gradient"
         self.scaler.update()
         self.optimizer.zero_grad()
         return report, fault
 
-    def _advance(self, step: int) -> None:
-        self.step, self.progress = step, step / self.method.stage.steps
-
-    def _gradients(self, batch: Batch) -> Gradients:
-        torch._foreach_copy_(self._buffers_before, self._buffers)
-        names, terms = self._backward(batch.split(self.method.config.run.accumulate))
-        self.scaler.unscale_(self.optimizer)
-        norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None], foreach=True)
-        return Gradients(names, terms, norm)
-
-    def _update(self, norm: Tensor, clip: bool) -> None:
-        """Clipping a small `norm` changes nothing, so `clip` only saves time."""
-        config = self.method.config.optimizer
-        if config.clip_value is not None:
-            nn.utils.clip_grad_value_(self.parameters, config.clip_value, foreach=True)
-        elif clip:
-            nn.utils.clip_grads_with_norm_(self.parameters, config.clip_norm, norm, foreach=True)
-        set_rates(self.optimizer, self.method.stage, self.progress)
-        self.optimizer.step()
-        self.method.after_step(self.progress)
-
-    def _undo(self) -> None:
-        torch._foreach_copy_(self._buffers, self._buffers_before)
-
-    def _backward(self, parts: list[Batch]) -> tuple[list[str], Tensor]:
+    def _backward(self, parts: list[Batch], step: int) -> tuple[list[str], Tensor]:
         """Gradients of the terms, each over its count in the global batch. Returns this worker's share of each."""
         # A part's weight depends on the counts of the parts after it, so those are first run without gradients.
         with torch.no_grad():
-            later = [self._forward(self.method, part, i)[2] for i, part in enumerate(parts) if i]
+            later = [self._forward(self.method, part, step, i)[2] for i, part in enumerate(parts) if i]
         if later:
-            self._undo()
+            torch._foreach_copy_(self._buffers, self._buffers_before)
         self.method.before_step()
         shares = []
         for i, part in enumerate(parts):
             with self.ddp.no_sync() if self.ddp and i < len(parts) - 1 else nullcontext():
-                names, totals, own = self._forward(self.ddp or self.method, part, i)
+                names, totals, own = self._forward(self.ddp or self.method, part, step, i)
                 if i == 0:
                     counts = collectives.total(sum(later, own)).clamp(min=1)
                 shares.append(totals / counts)
                 self.scaler.scale(shares[-1].sum() * collectives.workers()).backward()  # DDP divides by the workers
-        return names, torch.stack(shares).sum(0).detach()
+        return names, torch.stack(shares).sum(0)
 
-    def _forward(self, module: nn.Module, batch: Batch, part: int) -> tuple[list[str], Tensor, Tensor]:
-        seed = self.method.config.seed
-        live(lambda: self.runtime.seed(hash((seed, self.step, collectives.rank(), part))))  # for networks with dropout
+    def _forward(self, module: nn.Module, batch: Batch, step: int, part: int) -> tuple[list[str], Tensor, Tensor]:
+        self.runtime.seed(hash((self.method.config.seed, step, collectives.rank(), part)))  # for networks with dropout
         with self.runtime.autocast():
-            terms = module(batch, self.progress)
+            terms = module(batch, step / self.method.stage.steps)
         totals, counts = (
             torch.stack([value.float() for value in values]) for values in zip(*terms.values(), strict=True)
         )

@@ -5,7 +5,6 @@ from dataclasses import replace
 from ..config import Config, StrongConfig
 from ..detectors.base import Guide
 from ..ops.sampling import mask_blocks
-from ..ops.schedules import Number
 from ..structures import Batch, Features, Terms, View
 from .mean_teacher import MeanTeacher
 
@@ -15,7 +14,7 @@ class Aldi(MeanTeacher):
     def target_view(cls, config: Config) -> StrongConfig:
         return replace(config.strong, erase=())  # masking takes its place
 
-    def forward(self, batch: Batch, progress: Number) -> Terms:
+    def forward(self, batch: Batch, progress: float) -> Terms:
         assert batch.target is not None
         masked = mask_blocks(batch.target.images, batch.target.seeds, self.config.aldi.block, self.config.aldi.mask)
         return super().forward(batch._replace(target=batch.target._replace(images=masked)), progress)

@@ -14,7 +14,6 @@ from ..config import BatchNorm, Config, StageConfig, StrongConfig
 from ..detectors.base import Detector
 from ..engine import collectives
 from ..ops.ema import ema_update
-from ..ops.schedules import Number
 from ..structures import Batch, Features, ScoreScale, Terms, View
 from .batch_norm import batch_norms, observing, running_statistics
 
@@ -56,11 +55,11 @@ class Method(nn.Module, ABC):
         self._observed, self.pseudo_labels = [], None
 
     @abstractmethod
-    def forward(self, batch: Batch, progress: Number) -> Terms:
+    def forward(self, batch: Batch, progress: float) -> Terms:
         """The step's loss terms. `progress` is the share of the stage done once this step is."""
 
     @torch.no_grad()
-    def after_step(self, progress: Number) -> None:
+    def after_step(self, progress: float) -> None:
         """Move the teacher."""
         parts = [[statistic for pair in part.values() for statistic in pair] for part in self._observed]
         observed = [torch.stack(each).mean(0) if len(each) > 1 else each[0] for each in zip(*parts, strict=True)]

@@ -6,7 +6,7 @@ from ..detectors.base import DenseDetector
 from ..ops.boxes import contains, pick
 from ..ops.harmony import harmony, harmony_weight, top_locations, unsupervised_harmonious_loss
 from ..ops.losses import quality_focal
-from ..ops.schedules import Number, ramp
+from ..ops.schedules import ramp
 from ..structures import Batch, Term, Terms, named
 from .base import Method
 
@@ -18,7 +18,7 @@ class HarmoniousTeacher(Method):
     student: DenseDetector
     teacher: DenseDetector
 
-    def forward(self, batch: Batch, progress: Number) -> Terms:
+    def forward(self, batch: Batch, progress: float) -> Terms:
         """Eq. 10: L = L_s + λ L_u + λ_1 L_t."""
         assert batch.target is not None and batch.weak_target is not None
         ht, rise = self.config.ht, ramp(progress, self.config.adapt.ramp)

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from ..config import Config, StageConfig
 from ..detectors.base import Detector, Guide
-from ..ops.schedules import Number, ramp
+from ..ops.schedules import ramp
 from ..structures import Batch, Features, ScoreScale, Terms, View, named
 from .alignment import align
 from .base import Method
@@ -19,7 +19,7 @@ class MeanTeacher(Method):
         self.rule = FixedThreshold(len(detector.spec.classes), config.pseudo, scale)
         self.alignments = nn.ModuleList()
 
-    def forward(self, batch: Batch, progress: Number) -> Terms:
+    def forward(self, batch: Batch, progress: float) -> Terms:
         assert batch.target is not None and batch.weak_target is not None
         rule = self.rule
         with self.teaching():
@@ -48,7 +48,7 @@ class MeanTeacher(Method):
     def target_loss(self, features: Features, pseudo: View, guide: Guide) -> Terms:
         return self.student.loss(features, pseudo)
 
-    def after_step(self, progress: Number) -> None:
+    def after_step(self, progress: float) -> None:
         super().after_step(progress)
         self.rule.update(progress)
 

@@ -1,6 +1,5 @@
 """The two baselines, with the same augmentation, EMA and steps as the methods they bound."""
 
-from ..ops.schedules import Number
 from ..structures import Batch, Terms, named
 from .base import Method
 
@@ -10,14 +9,14 @@ class SourceOnly(Method):
 
     uses_target = False
 
-    def forward(self, batch: Batch, progress: Number) -> Terms:
+    def forward(self, batch: Batch, progress: float) -> Terms:
         return named("source", self.student.loss(self.student.features(batch.source.images), batch.source))
 
 
 class Oracle(Method):
     """Adaptation with the target's true labels in place of pseudo-labels."""
 
-    def forward(self, batch: Batch, progress: Number) -> Terms:
+    def forward(self, batch: Batch, progress: float) -> Terms:
         assert batch.target is not None
         source, target = self.student_features(batch.source, batch.target)
         return {

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from ..config import PseudoConfig, VtConfig
 from ..engine import collectives
 from ..ops import caps
-from ..ops.schedules import Number, cosine
+from ..ops.schedules import cosine
 from ..structures import Boxes, ScoreScale
 
 CANDIDATES = 128, 512  # the bounds on an image's most, which is four times the source's most objects
@@ -32,7 +32,7 @@ class FixedThreshold(nn.Module):
         selected = caps.select(candidates, self.thresholds)
         return selected.where(selected.valid.cumsum(1) <= self.most_labels)
 
-    def update(self, progress: Number) -> None:
+    def update(self, progress: float) -> None:
         """Called once after each good step."""
 
 
@@ -52,7 +52,7 @@ class Caps(FixedThreshold):
         self.histogram += caps.confidence_histogram(candidates, *self.histogram.shape)
         return super().forward(candidates)
 
-    def update(self, progress: Number) -> None:
+    def update(self, progress: float) -> None:
         rate = (1 - self.alpha) * cosine(self.config.beta_start, self.config.beta_end, progress)
         histogram = collectives.total(self.histogram)
         self.thresholds.copy_(caps.move_thresholds(self.thresholds, histogram, rate, self.config.edge == "right"))

@@ -6,7 +6,6 @@ from torch import nn
 
 from ..config import Config, StageConfig
 from ..detectors.base import Detector
-from ..ops.schedules import Number
 from ..structures import Batch, ScoreScale, Terms, named
 from .alignment import TargetedAlignment, align
 from .base import Method
@@ -35,7 +34,7 @@ class AlignedBurnIn(Method):
         super().__init__(detector, config, stage, scale)
         self.alignments = nn.ModuleList([TargetedAlignment(detector, replace(config.vt, saliency=False))])
 
-    def forward(self, batch: Batch, progress: Number) -> Terms:
+    def forward(self, batch: Batch, progress: float) -> Terms:
         assert batch.target is not None
         source, target = self.student_features(batch.source, batch.target)
         return {

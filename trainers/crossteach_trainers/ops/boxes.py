@@ -8,7 +8,6 @@ from torch import Tensor
 from ..structures import Boxes, View
 
 EPS = 1e-7
-MOST_GROWTH = math.log(1000 / 16)  # of a side, by one regression
 
 
 def area(boxes: Tensor) -> Tensor:
@@ -77,23 +76,6 @@ def from_distances(points: Tensor, distances: Tensor) -> Tensor:
 
 def to_distances(points: Tensor, boxes: Tensor) -> Tensor:
     return torch.cat([points - boxes[..., :2], boxes[..., 2:] - points], -1)
-
-
-def _centres_and_sides(boxes: Tensor) -> tuple[Tensor, Tensor]:
-    sides = boxes[..., 2:] - boxes[..., :2]
-    return boxes[..., :2] + sides / 2, sides
-
-
-def to_deltas(references: Tensor, boxes: Tensor) -> Tensor:
-    """R-CNN's code: the centre's shift in the reference's sides, and the logarithms of the sides' ratios."""
-    (origin, unit), (centre, sides) = _centres_and_sides(references), _centres_and_sides(boxes)
-    return torch.cat([(centre - origin) / unit, (sides / unit).log()], -1)
-
-
-def from_deltas(references: Tensor, deltas: Tensor) -> Tensor:
-    origin, unit = _centres_and_sides(references)
-    centre, half = origin + deltas[..., :2] * unit, deltas[..., 2:].clamp(max=MOST_GROWTH).exp() * unit / 2
-    return torch.cat([centre - half, centre + half], -1)
 
 
 def contains(boxes: Tensor, points: Tensor) -> Tensor:

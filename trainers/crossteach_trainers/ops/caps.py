@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from ..structures import Boxes
-from .schedules import Number
 
 
 def confidence_histogram(found: Boxes, classes: int, bins: int) -> Tensor:
@@ -14,7 +13,7 @@ def confidence_histogram(found: Boxes, classes: int, bins: int) -> Tensor:
     return counts.view(classes, bins)
 
 
-def move_thresholds(thresholds: Tensor, histogram: Tensor, rate: Number, right_edge: bool) -> Tensor:
+def move_thresholds(thresholds: Tensor, histogram: Tensor, rate: float, right_edge: bool) -> Tensor:
     """Eq. 2: move each threshold toward its class's fullest bin. A class with no box keeps its own."""
     mode = (histogram.argmax(1) + int(right_edge)) / histogram.shape[1]
     return torch.where(histogram.sum(1) > 0, thresholds + rate * (mode - thresholds), thresholds)

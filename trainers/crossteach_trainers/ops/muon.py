@@ -50,5 +50,4 @@ class Muon(torch.optim.AdamW):
         steps = orthogonalised(stacked.flatten(2).to(group["orthogonal"]))
         size = ADAMW_SIZE * max(steps.shape[1:]) ** 0.5
         torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
-        steps = stacked.copy_(steps.reshape_as(stacked)).mul_(group["lr"] * size)
-        torch._foreach_sub_(parameters, steps.movedim(-1, 2).unbind())
+        torch._foreach_add_(parameters, steps.reshape_as(stacked).movedim(-1, 2).unbind(), alpha=-group["lr"] * size)

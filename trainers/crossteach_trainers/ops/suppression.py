@@ -1,6 +1,6 @@
 """Non-maximum suppression."""
 
-from functools import cache, partial
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..graphs import live
 from ..structures import Boxes
 from .boxes import pick
 
@@ -27,7 +26,7 @@ def _kernel() -> Any:
 
 def suppress(found: Boxes, iou_threshold: float, limit: int) -> Boxes:
     """Non-maximum suppression within each image and class, keeping the best `limit`, best first."""
-    kept = live(partial(_kept_of_one if torch.compiler.is_exporting() else _kept, found, iou_threshold))
+    kept = _kept_of_one(found, iou_threshold) if torch.compiler.is_exporting() else _kept(found, iou_threshold)
     best, order = torch.where(kept, found.scores, -1).topk(min(limit, kept.shape[1]))
     return Boxes(pick(found.xyxy, order), pick(found.labels, order), best.clamp(min=0), best >= 0)
 
@@ -42,8 +41,8 @@ def _kept(found: Boxes, iou_threshold: float) -> Tensor:
     for boxes, scores, valid, keep in zip(
         apart, found.scores.view_as(kept), found.valid.view_as(kept), kept, strict=True
     ):
-        among = valid.nonzero()[:, 0]
-        keep.index_fill_(0, among[_kernel()(boxes[among], scores[among].double(), iou_threshold)], True)
+        live = valid.nonzero()[:, 0]
+        keep.index_fill_(0, live[_kernel()(boxes[live], scores[live].double(), iou_threshold)], True)
     return kept.view(images, slots)
 
 
