@@ -102,6 +102,32 @@ def dark_field(samples: list[Sample]) -> list[Sample]:
     return [s._replace(image=ImageOps.autocontrast(ImageOps.invert(opened(s)))) for s in samples]
 
 
+def fluorescent(samples: list[Sample]) -> list[Sample]:
+    """The stain glows green, with a halo and shot noise. No inversion undoes it."""
+    random, changed = np.random.default_rng(len(samples)), []
+    for sample in samples:
+        stain = ImageOps.autocontrast(ImageOps.invert(ImageOps.grayscale(opened(sample))))
+        light = np.asarray(Image.blend(stain, stain.filter(ImageFilter.GaussianBlur(6)), 0.3)) / 255
+        pixels = random.poisson(60 * light[..., None] ** 1.5 * [0.2, 1, 0.4] + 1) * 4
+        changed.append(sample._replace(image=Image.fromarray(pixels.clip(0, 255).astype(np.uint8))))
+    return changed
+
+
+def relief(samples: list[Sample]) -> list[Sample]:
+    """Grey, and as if lit from one side."""
+    smooth = (ImageOps.grayscale(opened(sample)).filter(ImageFilter.GaussianBlur(1.5)) for sample in samples)
+    lit = (ImageOps.autocontrast(image.filter(ImageFilter.EMBOSS)) for image in smooth)
+    return [Sample(image, sample.boxes) for image, sample in zip(lit, samples, strict=True)]
+
+
+def sideways(samples: list[Sample]) -> list[Sample]:
+    """From a camera on its side."""
+    return [
+        Sample(opened(s).transpose(Image.Transpose.TRANSPOSE), [(name, [y, x, h, w]) for name, (x, y, w, h) in s.boxes])
+        for s in samples
+    ]
+
+
 def tiled(samples: list[Sample], across: int = 2, side: int = 160) -> list[Sample]:
     """Several images in one, and so smaller objects."""
     mosaics, count = [], across**2
@@ -144,6 +170,9 @@ def main(data: Path, out: Path) -> None:
         "street-close-up": in_target(street, close_up),
         "street-small-objects": {split: tiled(samples, 4) for split, samples in street.items()},
         "street-thermal": in_target(street, thermal_like),
+        "street-sideways": in_target(street, sideways),
+        "microscopes-fluorescent": in_target(cells, fluorescent),
+        "microscopes-relief": in_target(cells, relief),
         "microscopes-other-stain": in_target(cells, other_stain),
         "microscopes-dark-field": in_target(cells, dark_field),
         "microscopes-grey": in_target(cells, grey_and_noisy),

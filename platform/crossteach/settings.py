@@ -158,6 +158,8 @@ def _check(experiment: Experiment) -> None:
         )
     if min(experiment.data.zoom) < 0.1 or max(experiment.data.zoom) > 10:
         raise UserError("data.zoom must lie between 0.1 and 10.")
+    if experiment.adapt.invert and experiment.adapt.batch_norm == "target":
+        raise UserError("adapt.invert shows the teacher negatives, so adapt.batch_norm cannot be target.")
     if not all(0 <= chance <= 1 for chance in experiment.strong.erase):
         raise UserError("strong.erase is a list of chances, each from 0 to 1.")
     for name in DATASETS:

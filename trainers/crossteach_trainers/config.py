@@ -127,6 +127,9 @@ class AdaptConfig(StageConfig):
     target_zoom: float | None = setting(
         None, "The target's [size](methods.md#the-targets-size), in `data.size`s. Unset: chosen.", ge=0.25, le=4
     )
+    invert: bool | None = setting(
+        None, "The teacher sees [negatives](methods.md#a-target-that-is-a-negative) of target images. Unset: chosen."
+    )
     ramp: float = share(0.05, "Share of the steps over which the target losses rise from 0.")
 
 

@@ -76,6 +76,7 @@ class Steps:
     target: Stream | None
     rank: int = 0
     workers: int = 1
+    inverted: bool = False  # whether the weak target view, which is the teacher's, is a negative
 
     def __getitem__(self, step: int) -> list[Drawn]:
         size = self.source.config.data.batch
@@ -87,7 +88,10 @@ class Steps:
         view = source.weak if wanted == "weak" else source.strong()
         if wanted == "both":
             view = map_tensors(lambda *parts: torch.cat(parts), source.weak, view)
-        return [view, target.strong(), target.weak] if target else [view]
+        if target is None:
+            return [view]
+        weak = target.weak._replace(images=255 - target.weak.images) if self.inverted else target.weak
+        return [view, target.strong(), weak]
 
     def batches(self, steps: range, device: torch.device, processes: int = 0) -> Iterator[Batch]:
         """Made ahead of time, if there are processes to do it."""

@@ -20,6 +20,15 @@ def choose_statistics(score: Sequence[float], confidence: Sequence[float]) -> Ge
     return choice
 
 
+def inversion_notice(config: Config) -> Notice:
+    found = "The detector finds more in negatives of the target's images than in the images"
+    return Notice(
+        f"{found if config.adapt.invert is None else 'adapt.invert is true'}, so the teacher is shown negatives. "
+        "The adapted model takes the images as they are.",
+        {"adapt.invert": "true", **({"adapt.batch_norm": "mixed"} if config.adapt.batch_norm == "auto" else {})},
+    )
+
+
 def zoom_notice(zoom: float, config: Config) -> Notice:
     given, size = config.adapt.target_zoom, config.data.size
     found = f"The target's objects look {'smaller' if zoom > 1 else 'larger'} than the source's"

@@ -6,27 +6,21 @@ from typing import Any
 import numpy as np
 
 from ..data.dataset import Dataset
-from ..data.geometry import fit
 from ..detectors.base import Detector
 from ..evaluation.calibration import score_scale
 from ..evaluation.inference import Found, Rows, detect_all
 from ..evaluation.label_free import LabelFreeScore
-from ..evaluation.matching import match, overlaps
+from ..evaluation.matching import overlaps
+from ..evaluation.pictures import sample
 from ..evaluation.rules import average_precision
-from ..evaluation.sizing import Seen, fitting_zoom, whole_cells
 from ..structures import ScoreScale
 from .events import Scored
 from .job import Job
+from .probe import Probe
 from .runtime import Runtime
 
-PROBED_IMAGES = 200
-LEAST_PRECISION = 0.25  # on the source. A worse detector's boxes say nothing about the size of objects.
 EXAMPLES = 8
 PLOTTED_IMAGES, PLOTTED_BOXES, PLOTTED_SCORE = 100, 1000, 0.1
-
-
-def _sample(data: Dataset, most: int = PROBED_IMAGES) -> Rows:
-    return Rows(data[index] for index in data.spread(most))
 
 
 class Judge:
@@ -37,10 +31,11 @@ class Judge:
         splits = {"source_val": job.source_val, "target_val": job.target_val}
         self.validation = {name: Dataset(ref) for name, ref in splits.items() if ref is not None}
         self.source_val, self.target = self.validation["source_val"], Dataset(job.target.unlabelled())
+        self.inverted = False  # whether the target is a negative of the source. It is set before the first score.
 
     @cached_property
     def _label_free(self) -> LabelFreeScore:
-        return LabelFreeScore(_sample(self.target), _sample(self.source_val), self.job.config.data.size)
+        return LabelFreeScore(sample(self.target), sample(self.source_val), self.job.config.data.size, self.inverted)
 
     def scale(self, detector: Detector) -> ScoreScale:
         return score_scale(detect_all(detector, self.source_val, self.runtime), self.source_val)
@@ -56,23 +51,8 @@ class Judge:
         scale = score_scale(found["source_val"], self.source_val)
         return Scored(row, step, scores, self._label_free(detector, self.runtime)), scale
 
-    def _seen(self, detector: Detector, rows: Rows, scale: ScoreScale, zoom: float = 1.0) -> tuple[list[Found], Seen]:
-        found = detect_all(detector, rows, self.runtime, scale.confident, zoom=zoom)
-        scales = [fit(row.width, row.height, *detector.spec.sides(zoom)).width / row.width for row in rows]
-        return found, Seen.of(found, scales)
-
-    def confidence(self, detector: Detector, scale: ScoreScale) -> float:
-        """The summed scores of a target image's confident detections, on average."""
-        return float(self._seen(detector, _sample(self.target), scale)[1].confidence.mean())
-
-    def target_zoom(self, detector: Detector, scale: ScoreScale) -> float:
-        if (given := self.job.config.adapt.target_zoom) is not None:
-            return whole_cells(given, detector.spec.size)
-        source, target = _sample(self.source_val), _sample(self.target)
-        found, on_source = self._seen(detector, source, scale)
-        if match(found, source, [0.5]).hits.sum() <= LEAST_PRECISION * len(on_source.labels):
-            return 1.0
-        return fitting_zoom(on_source, lambda zoom: self._seen(detector, target, scale, zoom)[1], detector.spec.size)
+    def probe(self, detector: Detector, least: float) -> Probe:
+        return Probe(detector, least, self.source_val, self.target, self.job.config.adapt, self.runtime)
 
     def examples(self, **models: tuple[Detector, float]) -> list[dict[str, Any]]:
         """The same target images under each model, above its least score. They are spread out, and not picked."""
@@ -86,7 +66,7 @@ class Judge:
 
     def harmony(self, detector: Detector) -> list[list[float]]:
         """Score and IoU with the truth, for detections on source validation."""
-        rows, detector = _sample(self.source_val, PLOTTED_IMAGES), detector.zoomed(1)
+        rows, detector = sample(self.source_val, PLOTTED_IMAGES), detector.zoomed(1)
         pairs = [
             np.stack([boxes.scores, overlaps(boxes, row.boxes, row.labels, row.ignored).max(1)], 1)
             for row, boxes in zip(rows, detect_all(detector, rows, self.runtime, PLOTTED_SCORE), strict=True)

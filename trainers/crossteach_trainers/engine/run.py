@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..config import BURN_IN_SETTINGS, StageConfig, StrongConfig
+from ..config import BURN_IN_SETTINGS, AdaptConfig, StageConfig, StrongConfig
 from ..data.batches import Purpose, Steps, Stream, on_device
 from ..data.dataset import Dataset
 from ..data.geometry import training_canvas
@@ -25,7 +25,7 @@ from ..methods.supervised import Oracle, SourceOnly
 from ..remote import locate
 from ..structures import ScoreScale
 from . import collectives, selection
-from .choices import choose_statistics, zoom_notice
+from .choices import choose_statistics, inversion_notice, zoom_notice
 from .events import Delivered, Event, Notice, Scored
 from .job import BURN_IN, CHECKPOINTS, FINAL, LEADER, MODEL, START, TARGET_BN, Job
 from .judge import Judge
@@ -33,7 +33,7 @@ from .loop import train_stage
 from .runtime import Runtime
 
 # Raise one when the same settings would give another result, so that cached ones are not reused.
-BURN_IN_REVISION, BASELINE_REVISION = 2, 6
+BURN_IN_REVISION, BASELINE_REVISION = 2, 7
 STATISTICS_BATCHES, STATISTICS_BATCH = 24, 16
 # Of the models that `final` is compared with.
 FILES = {"burn_in": BURN_IN, "target_bn": TARGET_BN, "target_zoom": BURN_IN, "teacher": LEADER}
@@ -59,8 +59,10 @@ class Run:
         config, kind, stage = self.config, self.kind, self.config.adapt
         first, last = config.burn_in.steps, config.burn_in.steps + config.adapt.steps
 
+        self_trains = kind not in (SourceOnly, Oracle)
+
         burn_in = yield from self._burn_in()
-        renormalised = self._baselines(self.runtime.place(burn_in.detector))
+        renormalised = self._baselines(self.runtime.place(burn_in.detector), burn_in.min_score)
         measured, starts = renormalised.note, (burn_in.detector, self.runtime.place(renormalised.detector))
         source_scale = ScoreScale(*measured["source_scale"])
         earlier = [Scored(**{**scored, "step": first}) for scored in measured["scored"]]
@@ -68,15 +70,20 @@ class Run:
         yield from earlier
         if zoom != 1:
             yield zoom_notice(zoom, config)
-        if kind.own_statistics and stage.batch_norm == "auto":
-            stage = replace(stage, batch_norm=kind.own_statistics)
+        self.judge.inverted = measured.get("inverted", False)
+        # With the target's own statistics, the teacher must see the target as it is.
+        stage = replace(stage, invert=self.judge.inverted and self_trains and stage.batch_norm != "target")
+        if stage.invert:
+            yield inversion_notice(config)
+        if (kind.own_statistics or stage.invert) and stage.batch_norm == "auto":
+            stage = replace(stage, batch_norm=kind.own_statistics or "mixed")
         elif kind.uses_target and stage.batch_norm == "auto":
             merits = [selection.merit(scored) for scored in earlier[:2]]
-            confidence = [self.judge.confidence(detector, source_scale) for detector in starts]
+            confidence = [self.judge.probe(detector, source_scale.confident).confidence() for detector in starts]
             stage = replace(stage, batch_norm=(yield from choose_statistics(merits, confidence)))
         by_domain = kind.uses_target and stage.batch_norm == "target"
 
-        chooses = config.deliver == "best" and kind not in (SourceOnly, Oracle)
+        chooses = config.deliver == "best" and self_trains
         leader = [Scored(**load_model(self.out / LEADER).note)] if self._exists(LEADER) else []
 
         def evaluate(step: int) -> Scored:
@@ -95,7 +102,7 @@ class Run:
         final, scale = self.judge.score("final", last, teacher)
         if not kind.uses_target:  # what the target gives these weights without any training
             yield self.judge.score("target_bn", last, self._with_target_statistics(teacher))[0]
-            if (fitting := self.judge.target_zoom(teacher, scale)) != 1:
+            if (fitting := self.judge.probe(teacher, scale.confident).zoom()) != 1:
                 yield self.judge.score("target_zoom", last, teacher.zoomed(fitting))[0]
         yield final
         chosen, reason = selection.choose(final, earlier + leader) if chooses else (final, "this run makes no choice")
@@ -141,24 +148,25 @@ class Run:
             [] if kind is SourceOnly else [inspect.getsource(kind), config["vt"], config["options"], self.target.hash],
         )
 
-    def _baselines(self, burn_in: Detector) -> Model:
+    def _baselines(self, burn_in: Detector, least: float) -> Model:
         """The burn-in with the target's statistics. Its note has what is measured before adaptation."""
         config = asdict(self.config)
         key = fingerprint(
             BASELINE_REVISION,
             [config[section] for section in ("seed", "data", "strong", "ap_rule")],
-            [asdict(burn_in.spec), weights_hash(burn_in), self.config.adapt.target_zoom],
+            [asdict(burn_in.spec), weights_hash(burn_in), self.config.adapt.target_zoom, self.config.adapt.invert],
             [data.hash for data in (self.judge.target, *self.judge.validation.values())],
             [collectives.workers(), self.runtime.device.type, self.runtime.precision],
         )
         if not self._exists(TARGET_BN) and not self._from_cache(key, TARGET_BN):
-            renormalised = self._with_target_statistics(burn_in)
+            renormalised, probe = self._with_target_statistics(burn_in), self.judge.probe(burn_in, least)
+            self.judge.inverted = inverted = probe.inverted()
             before, scale = self.judge.score("burn_in", 0, burn_in)
             after, own_scale = self.judge.score("target_bn", 0, renormalised)
-            scored, zoom = [before, after], self.judge.target_zoom(burn_in, scale)
+            scored, zoom = [before, after], probe.zoom(inverted)
             if zoom != 1:
                 scored.append(self.judge.score("target_zoom", 0, burn_in.zoomed(zoom))[0])
-            note = {"scored": list(map(asdict, scored)), "source_scale": scale, "zoom": zoom}
+            note = {"scored": list(map(asdict, scored)), "source_scale": scale, "zoom": zoom, "inverted": inverted}
             self._save(TARGET_BN, renormalised, own_scale, None, key, **note)
         return load_model(self.out / TARGET_BN)
 
@@ -181,8 +189,9 @@ class Run:
             for parameter in detector.early_parameters(stage.freeze_stride):
                 parameter.requires_grad_(False)
         torch.manual_seed(self.config.seed)
-        method = kind(detector, self.config, stage, scale)
-        return method, Steps(source, target, collectives.rank(), collectives.workers())
+        config = replace(self.config, adapt=stage) if isinstance(stage, AdaptConfig) else self.config
+        steps = Steps(source, target, collectives.rank(), collectives.workers(), bool(config.adapt.invert))
+        return kind(detector, config, stage, scale), steps
 
     def _stream(self, detector: Detector, data: Dataset, purpose: Purpose, strong: StrongConfig) -> Stream:
         """Images of the detector's size. The canvas stays the usual one, so a larger size costs a step no more."""

@@ -1,6 +1,5 @@
 """How good a detector is on the target, judged with no target label. docs/selection.md has the evidence."""
 
-import io
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from itertools import cycle
@@ -9,13 +8,13 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from ..data.images import open_image, to_rgb
 from ..data.shards import Row
 from ..detectors.base import Detector
 from ..engine.runtime import Runtime
 from ..ops.style import restyle
 from .calibration import score_scale
 from .inference import Found, Rows, detect_all
+from .pictures import picture_of, showing
 from .rules import all_points, by_class
 
 MIN_SCORE, MOST_BOXES = 0.02, 100
@@ -24,26 +23,15 @@ OTHER_ZOOM = 0.8
 GUESS_BOXES, GUESS_SHARE = 10, 0.5
 
 
-def _picture(row: Row, size: int) -> Image.Image:
-    picture = to_rgb(open_image(row.image), size)
-    picture.thumbnail((size, size))
-    return picture
-
-
-def _showing(row: Row, picture: Image.Image) -> Row:
-    picture.save(encoded := io.BytesIO(), "PPM")
-    return row._replace(image=encoded.getvalue())
-
-
-def _restyled(picture: Image.Image, like: Image.Image, seed: int) -> Image.Image:
+def _restyled(picture: Image.Image, like: Image.Image, seed: int, inverted: bool) -> Image.Image:
     own, other = (torch.from_numpy(np.array(each, np.float32)).permute(2, 0, 1)[None] / 255 for each in (picture, like))
-    [styled] = restyle(own, other, torch.tensor([seed]))
+    [styled] = restyle(1 - own if inverted else own, other, torch.tensor([seed]))
     return Image.fromarray((255 * styled).round().byte().permute(1, 2, 0).numpy())
 
 
 def _plain_and_mirrored(rows: Sequence[Row], size: int) -> tuple[Rows, Rows]:
-    pictures = [_picture(row, size) for row in rows]
-    return Rows(map(_showing, rows, pictures)), Rows(map(_showing, rows, map(ImageOps.mirror, pictures)))
+    pictures = [picture_of(row, size) for row in rows]
+    return Rows(map(showing, rows, pictures)), Rows(map(showing, rows, map(ImageOps.mirror, pictures)))
 
 
 def agreement(first: Sequence[Found], second: Sequence[Found], least: float, classes: Sequence[int]) -> float:
@@ -65,11 +53,11 @@ def agreement(first: Sequence[Found], second: Sequence[Found], least: float, cla
 
 
 class LabelFreeScore:
-    def __init__(self, target: Sequence[Row], source_val: Sequence[Row], size: int) -> None:
+    def __init__(self, target: Sequence[Row], source_val: Sequence[Row], size: int, inverted: bool = False) -> None:
         """`size` is the source's. A detector may take the target at another."""
         self.size, self.target_at = size, lru_cache(1)(partial(_plain_and_mirrored, target))
         self.restyled = Rows(
-            _showing(row, _restyled(_picture(row, size), _picture(partner, size), seed))
+            showing(row, _restyled(picture_of(row, size), picture_of(partner, size), seed, inverted))
             for seed, (row, partner) in enumerate(zip(source_val, cycle(target)))
         )
 

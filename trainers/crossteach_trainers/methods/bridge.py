@@ -18,7 +18,8 @@ class Bridge(MeanTeacher):
         config, source = self.config.bridge, batch.source
         partners = batch.weak_target.images.repeat(len(source.images) // len(batch.weak_target.images), 1, 1, 1)
         chosen = uniform(source.seeds, 1, use=5)[..., None, None] < config.restyle
-        images = torch.where(chosen, restyle(source.images, partners, source.seeds), source.images)
+        restyled = restyle(source.images, partners, source.seeds)  # like the teacher's view, which may be a negative
+        images = torch.where(chosen, 1 - restyled if self.config.adapt.invert else restyled, source.images)
 
         # The student must find the teacher's objects at another size and place, and so cannot just repeat it.
         zoom, mirror = uniform(batch.target.seeds, 2, use=6).unbind(1)
