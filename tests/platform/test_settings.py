@@ -60,6 +60,7 @@ def test_later_layers_win_key_by_key():
         ("adapt.batch_norm=targte", "'target', 'separate', 'mixed' or 'frozen'"),
         ("model.width=100", "multiple of 16"),
         ("data.zoom=[0,1]", "data.zoom must"),
+        ("adapt.invert=true adapt.batch_norm=target", "cannot be target"),
         ("method=htt", "Did you mean 'ht'?"),
         ("run.workers=99", "too many to share a batch"),
         ("target.split=val", "Give --target"),
@@ -67,7 +68,7 @@ def test_later_layers_win_key_by_key():
 )
 def test_a_mistake_gets_a_message(word, message):
     with pytest.raises(UserError) as error:
-        build(from_words([word]))
+        build(from_words(word.split()))
     assert message in str(error.value)
 
 

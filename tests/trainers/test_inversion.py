@@ -32,13 +32,18 @@ def run(data, cache, folder, rows, changes=()):
 def test_a_negative_target_is_noticed_and_learnt_as_it_is(data, cache, tmp_path):
     longer = {"method": "mean-teacher", "adapt.steps": 60, "adapt.lr": 5e-3, "adapt.ema": 0.8, "deliver": "final"}
     chosen, ap50 = run(data, cache, tmp_path, negatives(tiny.scenes(24, 7)), longer)
-    assert chosen == {"adapt.invert": "true", "adapt.batch_norm": "mixed"}
+    assert chosen == {"adapt.invert": "true"}
     assert ap50["final"] > max(ap50["burn_in"], ap50["target_bn"]) + 30
 
 
 @pytest.mark.parametrize(
     ("change", "settings"),
-    [(list, {}), (negatives, {"adapt.invert": False}), (negatives, {"adapt.batch_norm": "target"})],
+    [
+        (list, {}),
+        (negatives, {"adapt.invert": False}),
+        (negatives, {"adapt.batch_norm": "target"}),
+        (negatives, {"method": "crossteach_trainers.methods.bridge:Bridge"}),
+    ],
 )
 def test_the_teacher_otherwise_sees_the_target_itself(change, settings, data, cache, tmp_path):
     assert "adapt.invert" not in run(data, cache, tmp_path, change(tiny.scenes(24, 7)), settings)[0]

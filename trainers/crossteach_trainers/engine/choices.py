@@ -1,9 +1,40 @@
 """What a run decides for itself before it adapts, from no target label. Each says what it chose."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import replace
 
-from ..config import BatchNorm, Config
-from .events import Event, Notice
+from ..config import AdaptConfig, BatchNorm, Config
+from ..methods import METHODS
+from ..methods.base import Method
+from ..methods.supervised import BASELINES
+from .events import Event, Notice, Scored
+from .probe import Probe
+from .selection import merit
+
+
+def settled(
+    config: Config, kind: type[Method], inverted: bool, scored: Sequence[Scored], probes: Iterable[Probe]
+) -> Generator[Event, None, AdaptConfig]:
+    """`config.adapt`, with `invert` and `batch_norm` decided.
+
+    `scored` and `probes` are of the burn-in with the source's statistics, and then with the target's.
+    """
+    stage = config.adapt
+    allowed = config.method in METHODS or bool(stage.invert)  # a user's own may show the student the weak view too
+    invert = inverted and allowed and kind not in BASELINES and stage.batch_norm != "target"
+    if invert:
+        found = "The detector finds more in negatives of the target's images than in the images"
+        yield Notice(
+            f"{'adapt.invert is true' if stage.invert else found}, so the teacher is shown negatives. "
+            "The adapted model takes the images as they are.",
+            {"adapt.invert": "true"},
+        )
+    statistics = stage.batch_norm
+    if statistics == "auto" and (kind.own_statistics or invert):
+        statistics = kind.own_statistics or "mixed"
+    elif statistics == "auto" and kind.uses_target:
+        statistics = yield from choose_statistics(list(map(merit, scored)), [probe.confidence() for probe in probes])
+    return replace(stage, invert=invert, batch_norm=statistics)
 
 
 def choose_statistics(score: Sequence[float], confidence: Sequence[float]) -> Generator[Event, None, BatchNorm]:
@@ -18,15 +49,6 @@ def choose_statistics(score: Sequence[float], confidence: Sequence[float]) -> Ge
         {"adapt.batch_norm": choice},
     )
     return choice
-
-
-def inversion_notice(config: Config) -> Notice:
-    found = "The detector finds more in negatives of the target's images than in the images"
-    return Notice(
-        f"{found if config.adapt.invert is None else 'adapt.invert is true'}, so the teacher is shown negatives. "
-        "The adapted model takes the images as they are.",
-        {"adapt.invert": "true", **({"adapt.batch_norm": "mixed"} if config.adapt.batch_norm == "auto" else {})},
-    )
 
 
 def zoom_notice(zoom: float, config: Config) -> Notice:

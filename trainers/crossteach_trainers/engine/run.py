@@ -21,11 +21,11 @@ from ..files import copy_file, fingerprint
 from ..methods import method_class
 from ..methods.base import Method
 from ..methods.batch_norm import estimate_statistics
-from ..methods.supervised import Oracle, SourceOnly
+from ..methods.supervised import BASELINES, SourceOnly
 from ..remote import locate
 from ..structures import ScoreScale
 from . import collectives, selection
-from .choices import choose_statistics, inversion_notice, zoom_notice
+from .choices import settled, zoom_notice
 from .events import Delivered, Event, Notice, Scored
 from .job import BURN_IN, CHECKPOINTS, FINAL, LEADER, MODEL, START, TARGET_BN, Job
 from .judge import Judge
@@ -56,10 +56,8 @@ class Run:
         self.train = partial(train_stage, runtime=self.runtime, folder=self.out / CHECKPOINTS, should_stop=should_stop)
 
     def events(self) -> Iterator[Event]:
-        config, kind, stage = self.config, self.kind, self.config.adapt
+        config, kind = self.config, self.kind
         first, last = config.burn_in.steps, config.burn_in.steps + config.adapt.steps
-
-        self_trains = kind not in (SourceOnly, Oracle)
 
         burn_in = yield from self._burn_in()
         renormalised = self._baselines(self.runtime.place(burn_in.detector), burn_in.min_score)
@@ -71,19 +69,11 @@ class Run:
         if zoom != 1:
             yield zoom_notice(zoom, config)
         self.judge.inverted = measured.get("inverted", False)
-        # With the target's own statistics, the teacher must see the target as it is.
-        stage = replace(stage, invert=self.judge.inverted and self_trains and stage.batch_norm != "target")
-        if stage.invert:
-            yield inversion_notice(config)
-        if (kind.own_statistics or stage.invert) and stage.batch_norm == "auto":
-            stage = replace(stage, batch_norm=kind.own_statistics or "mixed")
-        elif kind.uses_target and stage.batch_norm == "auto":
-            merits = [selection.merit(scored) for scored in earlier[:2]]
-            confidence = [self.judge.probe(detector, source_scale.confident).confidence() for detector in starts]
-            stage = replace(stage, batch_norm=(yield from choose_statistics(merits, confidence)))
+        probes = (self.judge.probe(detector, source_scale.confident) for detector in starts)
+        stage = yield from settled(config, kind, self.judge.inverted, earlier[:2], probes)
         by_domain = kind.uses_target and stage.batch_norm == "target"
 
-        chooses = config.deliver == "best" and self_trains
+        chooses = config.deliver == "best" and kind not in BASELINES
         leader = [Scored(**load_model(self.out / LEADER).note)] if self._exists(LEADER) else []
 
         def evaluate(step: int) -> Scored:

@@ -23,3 +23,6 @@ class Oracle(Method):
             **named("source", self.student.loss(source, batch.source)),
             **named("target", self.student.loss(target, batch.target)),
         }
+
+
+BASELINES = SourceOnly, Oracle
