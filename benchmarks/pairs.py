@@ -88,6 +88,10 @@ def only(samples: list[Sample], classes: set[str]) -> list[Sample]:
     return [s for s in samples if s.boxes and {name for name, _ in s.boxes} <= classes]
 
 
+def at_night(samples: list[Sample]) -> list[Sample]:
+    return [sample for sample in samples if np.mean(opened(sample)) < 50]
+
+
 def murky(samples: list[Sample]) -> list[Sample]:
     """As from a coarse camera under green water, and of three classes alone."""
     changed = []
@@ -165,6 +169,7 @@ def main(data: Path, out: Path) -> None:
         "street-heavy-vehicles": in_target(street, mostly_heavy_vehicles),
         "street-two-classes": in_target(street, partial(only, classes={"motorbike", "person"})),
         "street-one-class": in_target(street, partial(only, classes={"truck"})),
+        "street-night": in_target(street, at_night),
         "street-murky": in_target(street, murky),
         "street-half-size": in_target(street, tiled),
         "street-close-up": in_target(street, close_up),
