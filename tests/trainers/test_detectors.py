@@ -209,17 +209,6 @@ def test_anchors_are_the_centres_of_the_boxes_shapes():
     torch.testing.assert_close(fit_anchors(sides, 3), torch.tensor([[4.0, 4], [12, 20], [100, 60]]))
 
 
-def test_a_resnet_that_pools_first_has_timms_own_maps_and_gradients():
-    backbone, images = Backbone("test_resnet", pretrained=False), torch.rand(2, 3, 64, 64)
-    original = timm.create_model("test_resnet", features_only=True)
-    original.load_state_dict(backbone.network.state_dict())
-    assert isinstance(backbone.network.act1, torch.nn.Identity)
-    ours, theirs = (network(images)[-1] for network in (backbone.network, original))
-    (ours + theirs).square().sum().backward()
-    assert ours.equal(theirs)
-    assert backbone.network.bn1.weight.grad.equal(original.bn1.weight.grad)
-
-
 def test_vgg_is_read_after_its_pooling():
     backbone, images = Backbone("vgg11", pretrained=False), torch.rand(1, 3, 64, 64)
     pooled, maps = [], (images - backbone.mean) / backbone.std

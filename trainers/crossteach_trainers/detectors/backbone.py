@@ -25,7 +25,6 @@ class Backbone(nn.Module):
         self.strides = strides
         self.pooled = "vgg" in name  # timm ends VGG's stages before their pooling, and the papers read them after it
         self.network = _create(name, pretrained)
-        _pool_first(self.network)
         self.reductions: list[int] = self.network.feature_info.reduction()
         self.stage_channels: list[int] = self.network.feature_info.channels()
         # For each stride, the deepest stage that is nearest to it. `forward` resamples the rest of the way.
@@ -80,16 +79,6 @@ class Backbone(nn.Module):
         self.train(was_training)
         gradients = torch.autograd.grad([maps[i].sum() for i in stages], learning, allow_unused=True)
         return [parameter for parameter, gradient in zip(learning, gradients, strict=True) if gradient is not None]
-
-
-def _pool_first(network: nn.Module) -> None:
-    """A ResNet's first ReLU gives the same after its pooling, on a quarter of the pixels. No detector reads it."""
-    layers = dict(network.named_children())
-    if list(layers)[2:4] == ["act1", "maxpool"] and (type(network.act1), type(network.maxpool)) == (
-        nn.ReLU,
-        nn.MaxPool2d,
-    ):
-        network.act1, network.maxpool = nn.Identity(), nn.Sequential(layers["maxpool"], layers["act1"])
 
 
 def _downloaded(name: str) -> dict[str, Any] | None:
