@@ -89,7 +89,7 @@ def only(samples: list[Sample], classes: set[str]) -> list[Sample]:
 
 
 def at_night(samples: list[Sample]) -> list[Sample]:
-    return [sample for sample in samples if np.mean(opened(sample)) < 50]
+    return [sample for sample in samples if np.asarray(opened(sample)).mean() < 50]
 
 
 def murky(samples: list[Sample]) -> list[Sample]:
