@@ -22,7 +22,7 @@ from .settings import Experiment, flatten
 
 FORMAT = 1
 STATE, CONFIG, RESULT, HISTORY, REPORT = "run.json", "config.yaml", "result.json", "history.json", "report.html"
-_NOT_ALWAYS_RECORDED = ("deliver", "adapt.invert", "the weights file")
+_NOT_ALWAYS_RECORDED = ("deliver", "adapt.invert", "adapt.target_turn", "the weights file")
 
 
 @dataclass

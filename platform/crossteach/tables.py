@@ -156,6 +156,7 @@ def comparison_table(result: dict[str, Any]) -> Table:
         f"The delivered models, by the {result['rule']} rule, as mean ± standard deviation over seeds. Differences are "
         f"in {measure}, paired by seed, with a 95% interval. target_bn is source-only with the target's BatchNorm "
         f"statistics{', and target_zoom at its size' * ('target_zoom' in baselines)}."
+        f"{' From target_turn on, the target images are turned upright.' * ('target_turn' in baselines)}"
         f"{' The gap is from source-only to oracle.' * has_gap}",
         *result["warnings"],
     ]

@@ -20,7 +20,7 @@ DETECTORS = {
 }
 
 
-def saved(changes, path):
+def saved(changes, path, turn=0):
     """Untrained, but with scores that differ from place to place."""
     detector = tiny.detector({**changes, "data.size": 128}, ("é<b>", "red"))
     torch.manual_seed(0)
@@ -34,13 +34,13 @@ def saved(changes, path):
         )
     for layer in detector.class_outputs():
         layer.weight.data.normal_(std=layer.weight[0].numel() ** -0.5)
-    save_model(path, detector, 0.25)
+    save_model(path, detector.turned(turn), 0.25)
     return path
 
 
-@pytest.mark.parametrize("name", DETECTORS)
-def test_onnx_boxes_agree_on_wide_and_tall_images(name, scenes, tmp_path):
-    model = saved(DETECTORS[name], tmp_path / "model.safetensors")
+@pytest.mark.parametrize(("name", "turn"), [*((name, 0) for name in DETECTORS), ("yolo", 270)])
+def test_onnx_boxes_agree_on_wide_and_tall_images(name, turn, scenes, tmp_path):
+    model = saved(DETECTORS[name], tmp_path / "model.safetensors", turn)
     crossteach.export(model, file := tmp_path / "model.onnx")
     assert str(tiny.__file__.rpartition("/tests")[0]).encode() not in file.read_bytes()
     for image in wide_and_tall(scenes / "val", tmp_path / "images", 128):
@@ -58,6 +58,12 @@ def test_an_export_that_disagrees_with_pytorch_is_not_written(tmp_path, monkeypa
     with pytest.raises(crossteach.TrainingError, match="of PyTorch's best"):
         crossteach.export(saved({}, tmp_path / "model.safetensors"), tmp_path / "model.onnx")
     assert [path.name for path in tmp_path.iterdir()] == ["model.safetensors"]
+
+
+def test_a_model_that_turns_its_images_is_not_given_to_ultralytics(tmp_path):
+    model = saved(DETECTORS["yolo26"], tmp_path / "model.safetensors", 90)
+    with pytest.raises(crossteach.UserError, match="turns each image 90° clockwise"):
+        crossteach.export(model, tmp_path / "model.pt")
 
 
 def test_mistakes(tmp_path):

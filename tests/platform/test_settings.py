@@ -61,6 +61,7 @@ def test_later_layers_win_key_by_key():
         ("model.width=100", "multiple of 16"),
         ("data.zoom=[0,1]", "data.zoom must"),
         ("adapt.invert=true adapt.batch_norm=target", "cannot be target"),
+        ("adapt.target_turn=45", "multiple of 90"),
         ("method=htt", "Did you mean 'ht'?"),
         ("run.workers=99", "too many to share a batch"),
         ("target.split=val", "Give --target"),

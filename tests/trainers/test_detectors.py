@@ -155,14 +155,23 @@ def test_weights_that_cannot_be_used_are_errors_and_run_no_code(trained, tmp_pat
         tiny.detector({"model.backbone": "resnt18"})
 
 
+def test_a_model_file_of_format_1_opens_and_turns_nothing(tmp_path):
+    save_model(file := tmp_path / "model", detector := tiny.detector({}))
+    tensors, about = read_tensors(file, "model", 2)
+    del about["spec"]["turn"]
+    write_tensors(file, "model", 1, tensors, {**about, "format": 1})
+    opened = load_model(file).detector
+    assert opened.spec == detector.spec and tiny.same(tiny.snapshot(opened), tiny.snapshot(detector))
+
+
 def test_a_model_file_with_a_missing_weight_or_a_newer_format_is_refused(tmp_path):
     save_model(file := tmp_path / "model", tiny.detector({}))
-    tensors, about = read_tensors(file, "model", 1)
-    write_tensors(file, "model", 1, tensors, {**about, "format": 2})
+    tensors, about = read_tensors(file, "model", 2)
+    write_tensors(file, "model", 2, tensors, {**about, "format": 3})
     with pytest.raises(UserError, match="Upgrade"):
         load_model(file)
     tensors.popitem()
-    write_tensors(file, "model", 1, tensors, about)
+    write_tensors(file, "model", 2, tensors, about)
     with pytest.raises(UserError, match="do not fit"):
         load_model(file)
 

@@ -127,6 +127,13 @@ class AdaptConfig(StageConfig):
     target_zoom: float | None = setting(
         None, "The target's [size](methods.md#the-targets-size), in `data.size`s. Unset: chosen.", ge=0.25, le=4
     )
+    target_turn: int | None = setting(
+        None,
+        "Degrees clockwise that make target images [upright](methods.md#a-camera-on-its-side). Unset: chosen.",
+        ge=0,
+        le=270,
+        multiple_of=90,
+    )
     invert: bool | None = setting(
         None, "The teacher sees [negatives](methods.md#a-target-that-is-a-negative) of target images. Unset: chosen."
     )

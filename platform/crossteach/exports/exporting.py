@@ -54,6 +54,11 @@ def _write_ultralytics(model: "Model", file: Path) -> None:
             f"Ultralytics loads only its own networks, which are `yolo` with --weights, and this is {spec.detector} on "
             f"{spec.model.weights or spec.model.backbone}. Use --format onnx."
         )
+    if spec.turn:
+        raise UserError(
+            f"This model turns each image {spec.turn}° clockwise, which an Ultralytics file cannot do. Use --format "
+            "onnx, or turn the target's images that way yourself and train again."
+        )
     from crossteach_trainers.detectors.ultralytics_files import write_checkpoint
 
     write_checkpoint(file, spec.network, [*detector.body.layers, detector.head], spec.classes, spec.size)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from crossteach_trainers.data.geometry import LETTERBOX_GREY, STRIDE, fit
 from crossteach_trainers.data.shards import Row
+from crossteach_trainers.data.turning import turned_boxes
 from crossteach_trainers.detectors.base import Detector
 from crossteach_trainers.detectors.store import Model
 from crossteach_trainers.engine.runtime import Runtime
@@ -34,6 +35,9 @@ class _Graph(nn.Module):
         self.detector = detector
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        turn = self.detector.spec.turn
+        for _ in range(turn // 90):
+            image = image.transpose(2, 3).flip(3)
         height, width = image.shape[2:]
         below, beside = ((side + STRIDE - 1) // STRIDE * STRIDE - side for side in (height, width))
         if self.detector.spec.letterbox:
@@ -43,7 +47,7 @@ class _Graph(nn.Module):
         canvas = F.pad(image - fill, (left, beside - left, top, below - top)) + fill
         extent = torch.stack([image.new_full([1], side) for side in (left, top, left + width, top + height)], 1)
         xyxy, labels, scores, _ = self.detector.detect(self.detector.features(canvas), extent, 0.0, MOST_BOXES)
-        return xyxy[0] - extent[:, :2].repeat(1, 2), scores[0], labels[0]
+        return turned_boxes(xyxy[0] - extent[:, :2].repeat(1, 2), width, height, -turn), scores[0], labels[0]
 
 
 def write_onnx(model: Model, file: Path) -> None:

@@ -7,6 +7,7 @@ from ..studies.statistics import BASELINES, estimates_of
 NOISE, ESTIMATE_NOISE = 1.0, 2.0  # in AP50, and in the label-free score
 KEPT = {
     "burn_in": "Adaptation did not help, so you get the model from before it.",
+    "target_turn": "Self-training did not help, so you get the model from before it, which turns images upright.",
     "target_bn": "Self-training did not help, so you get the model from before it, with the target's statistics.",
     "target_zoom": "Self-training did not help, so you get the model from before it, at the target's size.",
 }
@@ -23,9 +24,14 @@ def of_run(result: dict[str, Any]) -> Verdict:
         learnt = "the target's true labels" if result["method"] == "oracle" else "the source alone"
         return f"This is a baseline, trained on {learnt}.", ["It is there to compare adapted models with."]
     estimates = estimates_of(result)
-    kept, zoomed = KEPT.get(selection["row"]), "target_zoom" in result
+    kept, turned, zoomed = KEPT.get(selection["row"]), "target_turn" in result, "target_zoom" in result
     reasons = [selection["reason"]]
-    if zoomed and selection["row"] not in ("burn_in", "target_bn"):
+    if turned and selection["row"] != "burn_in":
+        reasons.append(
+            f"It turns each image {result['chosen']['adapt.target_turn']}° clockwise, and its boxes back, so give it "
+            "images as the target's camera takes them. Its source scores are without the turn."
+        )
+    if zoomed and selection["row"] not in ("burn_in", "target_turn", "target_bn"):
         reasons.append(
             f"It takes images at {result['chosen']['adapt.target_zoom']} times the source's size, to suit the target's "
             "objects. Its source scores are at the source's size."
@@ -36,8 +42,11 @@ def of_run(result: dict[str, Any]) -> Verdict:
         )
         headline = ["Adaptation made no clear difference.", "Adaptation helped.", "Adaptation made the model worse."]
         resized = f", and its size alone {result['target_zoom']['target_val']['ap50']:.1f}" if zoomed else ""
+        upright = "The"
+        if turned:
+            upright = f"Turning them upright gives {result['target_turn']['target_val']['ap50']:.1f}. After that, the"
         grounds = (
-            f"On your labelled target images, AP50 went from {before:.1f} to {after:.1f}. The target's BatchNorm "
+            f"On your labelled target images, AP50 went from {before:.1f} to {after:.1f}. {upright} target's BatchNorm "
             f"statistics alone give {renormalised:.1f}{resized}. Training read none of those labels. This is one seed, "
             "so treat a point or two as noise."
         )

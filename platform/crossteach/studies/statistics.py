@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean, stdev
 from typing import Any
 
-BASELINES = ("source-only", "target_bn", "target_zoom")
+BASELINES = ("source-only", "target_turn", "target_bn", "target_zoom")
 LEAST_GAP = 1.0  # a share of a smaller one is noise
 
 
@@ -32,7 +32,7 @@ def estimates_of(result: dict[str, Any]) -> dict[str, float]:
 
 
 def _measures(result: dict[str, Any], row: str) -> dict[str, float | None]:
-    row = row if row in result else "final"  # a run that kept the source's size has no `target_zoom`
+    row = row if row in result else "final"  # a run that did not turn or resize the target has no such row
     scores = result[row]
     return {
         **{kind: scores.get("target_val", {}).get(kind) for kind in ("ap50", "ap")},

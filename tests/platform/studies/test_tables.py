@@ -55,6 +55,15 @@ def test_a_gain_that_the_targets_size_alone_gives_is_not_the_methods():
     assert verdicts.of_comparison(result)[0] == "No method clearly beat the baseline."
 
 
+def test_nor_is_one_that_turning_its_images_gives():
+    baseline = runs(7, 7, 7, target_bn=(30, 30, 30))
+    for run in baseline:
+        run["target_turn"] = runs(40)[0]["final"]
+    result = summarise({"source-only": baseline, "vt": runs(40, 40, 40)})
+    headline, [grounds] = verdicts.of_comparison(result)
+    assert headline == "No method clearly beat the baseline." and "best baseline is target_turn" in grounds
+
+
 def test_text_stays_text_in_every_form():
     name = "=a|b_<i>\\&%\n*"
     table = Table(["Name", "AP"], [[name, "-1 ± 2"]], [], [{"name": name, "ap": -1}])

@@ -16,6 +16,7 @@ from ..structures import Batch, View, map_tensors, moved
 from .dataset import Dataset
 from .geometry import Size, draw_placement, render
 from .strong import Changes, distort, draw_changes
+from .turning import turned
 
 
 class Purpose(IntEnum):
@@ -42,12 +43,14 @@ class Stream:
     purpose: Purpose
     strong: StrongConfig
     antialias: bool = True  # a detector trains on images that are resized as they will be when it detects
+    turn: int = 0
 
     def weak(self, positions: Iterable[int]) -> View:
         rows, placements, seeds = [], [], []
         for position in positions:
             epoch, place = divmod(position, len(self.data))
-            rows.append(self.data[int(_shuffled(len(self.data), self.config.seed, self.purpose, epoch)[place])])
+            index = int(_shuffled(len(self.data), self.config.seed, self.purpose, epoch)[place])
+            rows.append(turned(self.data[index], self.turn))
             random = np.random.default_rng([1, self.config.seed, self.purpose, position])
             placements.append(draw_placement(rows[-1], self.canvas, self.config.data, random))
             seeds.append(int(random.integers(2**32)))

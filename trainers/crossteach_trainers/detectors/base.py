@@ -36,6 +36,7 @@ class Spec:
     origin: str | None = None  # where the first weights came from; None if they were random
     letterbox: bool = False  # whether it is shown images as Ultralytics' own `predict` shows them
     zoom: float = 1.0  # `size` and `short_side` are this many times those at which it learnt the source
+    turn: int = 0  # degrees clockwise that make its images upright. `features` takes them once they are.
 
     def sides(self, zoom: float) -> tuple[int, int | None]:
         """`size` and `short_side`, times `zoom`."""
@@ -77,6 +78,16 @@ class Detector(nn.Module, ABC):
         twin, (size, short_side) = copy.copy(self), self.spec.sides(zoom / self.spec.zoom)
         twin.spec = replace(self.spec, size=size, short_side=short_side, zoom=zoom)
         return twin
+
+    def turned(self, turn: int) -> Self:
+        """The same network, for images that are upright once turned so many degrees clockwise."""
+        twin = copy.copy(self)
+        twin.spec = replace(self.spec, turn=turn)
+        return twin
+
+    def for_source(self) -> Self:
+        """The same network, shown images as it learnt the source."""
+        return self.zoomed(1).turned(0)
 
     def fit_to(self, sides: Tensor) -> None:
         """Before training, adjust to the width and height [boxes, 2] of the source's boxes, in input pixels."""

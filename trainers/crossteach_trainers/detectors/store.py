@@ -18,7 +18,7 @@ from ..tensor_files import read_tensors, write_tensors
 from . import detector_class
 from .base import Detector, Spec
 
-FORMAT = 1
+FORMAT = 2
 SUFFIX = ".safetensors"
 EXTRA = "extra/"
 

@@ -17,7 +17,7 @@ def settled(
 ) -> Generator[Event, None, AdaptConfig]:
     """`config.adapt`, with `invert` and `batch_norm` decided.
 
-    `scored` and `probes` are of the burn-in with the source's statistics, and then with the target's.
+    `scored` and `probes` are of the burn-in on upright images, with the source's statistics and then the target's.
     """
     stage = config.adapt
     allowed = config.method in METHODS or bool(stage.invert)  # a user's own may show the student the weak view too
@@ -49,6 +49,16 @@ def choose_statistics(score: Sequence[float], confidence: Sequence[float]) -> Ge
         {"adapt.batch_norm": choice},
     )
     return choice
+
+
+def turn_notice(turn: int, config: Config) -> Notice:
+    found = "The detector finds far more in the target's images once they are turned"
+    return Notice(
+        f"{found if config.adapt.target_turn is None else f'adapt.target_turn is {turn}'}, so the adapted model turns "
+        f"each image {turn}° clockwise, and its boxes back. Give it images as the target's camera takes them. An "
+        "export for Ultralytics cannot do that. adapt.target_turn=0 would turn nothing.",
+        {"adapt.target_turn": str(turn)},
+    )
 
 
 def zoom_notice(zoom: float, config: Config) -> Notice:

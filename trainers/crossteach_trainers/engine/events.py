@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, get_args
 
-ROWS = ("burn_in", "target_bn", "target_zoom", "final")  # of a result
+ROWS = ("burn_in", "target_turn", "target_bn", "target_zoom", "final")  # of a result
 Scores = dict[str, dict[str, Any]]  # by validation split: ap50, ap, per_class, rule, network
 
 
@@ -26,7 +26,7 @@ class Saved:
 
 @dataclass(frozen=True)
 class Scored:
-    row: str  # burn_in, target_bn, target_zoom, teacher (during adaptation) or final
+    row: str  # one of ROWS or, during adaptation, teacher
     step: int
     scores: Scores
     estimate: float | None = None  # of its quality on the target, from no target label

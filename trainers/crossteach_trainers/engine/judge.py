@@ -1,6 +1,6 @@
 """Scoring a run's models, and the evidence for its report."""
 
-from functools import cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,9 @@ import numpy as np
 from ..data.dataset import Dataset
 from ..detectors.base import Detector
 from ..evaluation.calibration import score_scale
-from ..evaluation.inference import Found, Rows, detect_all
+from ..evaluation.inference import Found, Rows, detect_all, sample
 from ..evaluation.label_free import LabelFreeScore
 from ..evaluation.matching import overlaps
-from ..evaluation.pictures import sample
 from ..evaluation.rules import average_precision
 from ..structures import ScoreScale
 from .events import Scored
@@ -24,32 +23,31 @@ PLOTTED_IMAGES, PLOTTED_BOXES, PLOTTED_SCORE = 100, 1000, 0.1
 
 
 class Judge:
-    """A detector is shown the target at its own size, and the source at the size that it learnt that in."""
+    """A detector is shown the target at its own size and turn, and the source as it learnt that."""
 
     def __init__(self, job: Job, runtime: Runtime) -> None:
         self.job, self.runtime = job, runtime
         splits = {"source_val": job.source_val, "target_val": job.target_val}
         self.validation = {name: Dataset(ref) for name, ref in splits.items() if ref is not None}
         self.source_val, self.target = self.validation["source_val"], Dataset(job.target.unlabelled())
-        self.inverted = False  # whether the target is a negative of the source. It is set before the first score.
+        self._label_free = cache(self._label_free_anew)
 
-    @cached_property
-    def _label_free(self) -> LabelFreeScore:
-        return LabelFreeScore(sample(self.target), sample(self.source_val), self.job.config.data.size, self.inverted)
+    def _label_free_anew(self, inverted: bool) -> LabelFreeScore:
+        return LabelFreeScore(sample(self.target), sample(self.source_val), self.job.config.data.size, inverted)
 
     def scale(self, detector: Detector) -> ScoreScale:
         return score_scale(detect_all(detector, self.source_val, self.runtime), self.source_val)
 
-    def score(self, row: str, step: int, detector: Detector) -> tuple[Scored, ScoreScale]:
-        """Target labels give a score and nothing else."""
-        shown = {"source_val": detector.zoomed(1), "target_val": detector}
+    def score(self, row: str, step: int, detector: Detector, inverted: bool) -> tuple[Scored, ScoreScale]:
+        """Target labels give a score and nothing else. `inverted` is whether the target is the source's negative."""
+        shown = {"source_val": detector.for_source(), "target_val": detector}
         found = {name: detect_all(shown[name], data, self.runtime) for name, data in self.validation.items()}
         scores = {
             name: average_precision(found[name], data, self.job.classes, self.job.config.ap_rule)
             for name, data in self.validation.items()
         }
         scale = score_scale(found["source_val"], self.source_val)
-        return Scored(row, step, scores, self._label_free(detector, self.runtime)), scale
+        return Scored(row, step, scores, self._label_free(inverted)(detector, self.runtime)), scale
 
     def probe(self, detector: Detector, least: float) -> Probe:
         return Probe(detector, least, self.source_val, self.target, self.job.config.adapt, self.runtime)
@@ -66,7 +64,7 @@ class Judge:
 
     def harmony(self, detector: Detector) -> list[list[float]]:
         """Score and IoU with the truth, for detections on source validation."""
-        rows, detector = sample(self.source_val, PLOTTED_IMAGES), detector.zoomed(1)
+        rows, detector = sample(self.source_val, PLOTTED_IMAGES), detector.for_source()
         pairs = [
             np.stack([boxes.scores, overlaps(boxes, row.boxes, row.labels, row.ignored).max(1)], 1)
             for row, boxes in zip(rows, detect_all(detector, rows, self.runtime, PLOTTED_SCORE), strict=True)

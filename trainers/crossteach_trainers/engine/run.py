@@ -14,6 +14,7 @@ from ..config import BURN_IN_SETTINGS, AdaptConfig, StageConfig, StrongConfig
 from ..data.batches import Purpose, Steps, Stream, on_device
 from ..data.dataset import Dataset
 from ..data.geometry import training_canvas
+from ..data.turning import turned_size
 from ..detectors import DETECTORS
 from ..detectors.base import Detector
 from ..detectors.store import Model, initial_detector, load_model, save_model, weights_hash
@@ -25,18 +26,19 @@ from ..methods.supervised import BASELINES, SourceOnly
 from ..remote import locate
 from ..structures import ScoreScale
 from . import collectives, selection
-from .choices import settled, zoom_notice
+from .choices import settled, turn_notice, zoom_notice
 from .events import Delivered, Event, Notice, Scored
 from .job import BURN_IN, CHECKPOINTS, FINAL, LEADER, MODEL, START, TARGET_BN, Job
 from .judge import Judge
 from .loop import train_stage
+from .probe import Probe
 from .runtime import Runtime
 
 # Raise one when the same settings would give another result, so that cached ones are not reused.
-BURN_IN_REVISION, BASELINE_REVISION = 2, 7
+BURN_IN_REVISION, BASELINE_REVISION = 2, 8
 STATISTICS_BATCHES, STATISTICS_BATCH = 24, 16
 # Of the models that `final` is compared with.
-FILES = {"burn_in": BURN_IN, "target_bn": TARGET_BN, "target_zoom": BURN_IN, "teacher": LEADER}
+FILES = {"burn_in": BURN_IN, "target_turn": BURN_IN, "target_bn": TARGET_BN, "target_zoom": BURN_IN, "teacher": LEADER}
 
 
 def starting_detector(job: Job) -> Detector:
@@ -61,23 +63,26 @@ class Run:
 
         burn_in = yield from self._burn_in()
         renormalised = self._baselines(self.runtime.place(burn_in.detector), burn_in.min_score)
-        measured, starts = renormalised.note, (burn_in.detector, self.runtime.place(renormalised.detector))
-        source_scale = ScoreScale(*measured["source_scale"])
+        measured, turn = renormalised.note, renormalised.detector.spec.turn
+        source_scale, inverted = ScoreScale(*measured["source_scale"]), measured.get("inverted", False)
         earlier = [Scored(**{**scored, "step": first}) for scored in measured["scored"]]
-        earlier, zoom = (earlier, measured.get("zoom", 1.0)) if kind.uses_target else (earlier[:1], 1.0)
+        earlier, turn, zoom = (earlier, turn, measured.get("zoom", 1.0)) if kind.uses_target else (earlier[:1], 0, 1.0)
         yield from earlier
+        if turn:
+            yield turn_notice(turn, config)
         if zoom != 1:
             yield zoom_notice(zoom, config)
-        self.judge.inverted = measured.get("inverted", False)
+        starts = burn_in.detector.turned(turn), self.runtime.place(renormalised.detector)
         probes = (self.judge.probe(detector, source_scale.confident) for detector in starts)
-        stage = yield from settled(config, kind, self.judge.inverted, earlier[:2], probes)
+        stage = yield from settled(config, kind, inverted, earlier[bool(turn) :][:2], probes)
+        score = partial(self.judge.score, inverted=inverted)
         by_domain = kind.uses_target and stage.batch_norm == "target"
 
         chooses = config.deliver == "best" and kind not in BASELINES
         leader = [Scored(**load_model(self.out / LEADER).note)] if self._exists(LEADER) else []
 
         def evaluate(step: int) -> Scored:
-            scored, scale = self.judge.score("teacher", step, teacher := method.deployed.zoomed(zoom))
+            scored, scale = score("teacher", step, teacher := method.deployed.zoomed(zoom))
             if chooses and all(selection.merit(scored) > selection.merit(other) for other in leader):
                 self._save(LEADER, teacher, scale, **asdict(scored))
                 leader[:] = [scored]
@@ -89,19 +94,18 @@ class Run:
 
         teacher = method.deployed.zoomed(zoom)
         teacher = self._with_target_statistics(teacher) if by_domain else teacher
-        final, scale = self.judge.score("final", last, teacher)
-        if not kind.uses_target:  # what the target gives these weights without any training
-            yield self.judge.score("target_bn", last, self._with_target_statistics(teacher))[0]
-            if (fitting := self.judge.probe(teacher, scale.confident).zoom()) != 1:
-                yield self.judge.score("target_zoom", last, teacher.zoomed(fitting))[0]
+        final, scale = score("final", last, teacher)
+        if not kind.uses_target:
+            for row, detector in self._untrained(self.judge.probe(teacher, scale.confident)).items():
+                yield score(row, last, detector)[0]
         yield final
         chosen, reason = selection.choose(final, earlier + leader) if chooses else (final, "this run makes no choice")
         if chosen is not final:
             self._save(FINAL, teacher, scale)
             teacher, least, *_ = load_model(self.out / FILES[chosen.row])
             scale = ScoreScale(least)
-            if chosen.row == "target_zoom":  # it shares the burn-in's file
-                teacher = teacher.zoomed(zoom)
+            if chosen.row in ("target_turn", "target_zoom"):  # they share the burn-in's file
+                teacher = teacher.turned(turn).zoomed(zoom if chosen.row == "target_zoom" else 1)
         self._save(MODEL, self.runtime.place(teacher), scale)
         models = {"before": (burn_in.detector, burn_in.min_score), "after": (teacher, scale.confident)}
         yield Delivered(
@@ -144,21 +148,32 @@ class Run:
         key = fingerprint(
             BASELINE_REVISION,
             [config[section] for section in ("seed", "data", "strong", "ap_rule")],
-            [asdict(burn_in.spec), weights_hash(burn_in), self.config.adapt.target_zoom, self.config.adapt.invert],
+            [config["adapt"][name] for name in ("target_turn", "target_zoom", "invert")],
+            [asdict(burn_in.spec), weights_hash(burn_in)],
             [data.hash for data in (self.judge.target, *self.judge.validation.values())],
             [collectives.workers(), self.runtime.device.type, self.runtime.precision],
         )
         if not self._exists(TARGET_BN) and not self._from_cache(key, TARGET_BN):
-            renormalised, probe = self._with_target_statistics(burn_in), self.judge.probe(burn_in, least)
-            self.judge.inverted = inverted = probe.inverted()
-            before, scale = self.judge.score("burn_in", 0, burn_in)
-            after, own_scale = self.judge.score("target_bn", 0, renormalised)
-            scored, zoom = [before, after], probe.zoom(inverted)
-            if zoom != 1:
-                scored.append(self.judge.score("target_zoom", 0, burn_in.zoomed(zoom))[0])
-            note = {"scored": list(map(asdict, scored)), "source_scale": scale, "zoom": zoom, "inverted": inverted}
-            self._save(TARGET_BN, renormalised, own_scale, None, key, **note)
+            inverted = (probe := self.judge.probe(burn_in, least)).inverted()
+            models = {"burn_in": burn_in, **self._untrained(probe, inverted)}
+            judged = {row: self.judge.score(row, 0, detector, inverted) for row, detector in models.items()}
+            note = {
+                "scored": [asdict(scored) for scored, _ in judged.values()],
+                "source_scale": judged["burn_in"][1],
+                "zoom": probe.zoom(inverted),
+                "inverted": inverted,
+            }
+            self._save(TARGET_BN, models["target_bn"], judged["target_bn"][1], None, key, **note)
         return load_model(self.out / TARGET_BN)
+
+    def _untrained(self, probe: Probe, inverted: bool = False) -> dict[str, Detector]:
+        """By row, what the target gives the probe's detector without any training."""
+        upright, zoom = probe.detector.turned(probe.turn), probe.zoom(inverted)
+        return {
+            **({"target_turn": upright} if probe.turn else {}),
+            "target_bn": self._with_target_statistics(upright),
+            **({"target_zoom": upright.zoomed(zoom)} if zoom != 1 else {}),
+        }
 
     def _stage(
         self,
@@ -169,7 +184,7 @@ class Run:
         scale: ScoreScale,
         zoom: float = 1.0,
     ) -> tuple[Method, Steps]:
-        source, target = self._stream(detector, self.source, purpose, self.config.strong), None
+        source, target = self._stream(detector.for_source(), self.source, purpose, self.config.strong), None
         if kind.uses_target:
             target = self._stream(detector.zoomed(zoom), self.target, Purpose.TARGET, kind.target_view(self.config))
         if target is not None and stage.batch_norm == "mixed":  # one batch needs one canvas
@@ -184,10 +199,11 @@ class Run:
         return kind(detector, config, stage, scale), steps
 
     def _stream(self, detector: Detector, data: Dataset, purpose: Purpose, strong: StrongConfig) -> Stream:
-        """Images of the detector's size. The canvas stays the usual one, so a larger size costs a step no more."""
-        canvas, spec = training_canvas(data.sizes(), self.config.data), detector.spec
+        """Upright images of the detector's size. The canvas is the usual one, so a larger size costs no more."""
+        spec = detector.spec
+        canvas = turned_size(*training_canvas(data.sizes(), self.config.data), spec.turn)
         config = replace(self.config, data=replace(self.config.data, size=spec.size, short_side=spec.short_side))
-        return Stream(data, config, canvas, purpose, strong, antialias=not detector.spec.letterbox)
+        return Stream(data, config, canvas, purpose, strong, antialias=not spec.letterbox, turn=spec.turn)
 
     def _with_target_statistics(self, detector: Detector) -> Detector:
         """A copy whose BatchNorm statistics are those of weak target views."""

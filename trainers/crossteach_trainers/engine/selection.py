@@ -7,6 +7,7 @@ from .events import Scored
 MARGIN = 2.0  # a smaller lead over the final teacher is noise
 NAMES = {
     "burn_in": "the source-trained model",
+    "target_turn": "the source-trained model on upright images",
     "target_bn": "the source-trained model with the target's BatchNorm statistics",
     "target_zoom": "the source-trained model at the target's size",
     "teacher": "the teacher at step {step:,}",

@@ -11,6 +11,7 @@ from ..data.batches import on_device
 from ..data.dataset import Dataset
 from ..data.geometry import Size, canvas_around, fit, render
 from ..data.shards import Row
+from ..data.turning import turned, turned_boxes, turned_size
 from ..detectors.base import Detector
 from ..engine import collectives
 from ..engine.runtime import Runtime
@@ -19,6 +20,7 @@ from ..structures import View
 MIN_SCORE = 0.001
 MOST_BOXES = 300  # in one image
 BATCH_PIXELS = {"cpu": 8 * 256 * 256, "cuda": 32 * 640 * 640}
+PROBED_IMAGES = 200
 
 
 class Found(NamedTuple):
@@ -39,6 +41,10 @@ class Rows(list[Row]):
         return self[index][5:]
 
 
+def sample(data: Dataset, most: int = PROBED_IMAGES) -> Rows:
+    return Rows(data[index] for index in data.spread(most))
+
+
 def detect_all(
     detector: Detector,
     data: Dataset | Rows,
@@ -48,7 +54,8 @@ def detect_all(
     zoom: float = 1.0,
 ) -> list[Found]:
     """Workers share the images, each image once, and all of them get the whole list."""
-    spec, sizes = detector.spec, data.sizes()
+    spec = detector.spec
+    sizes = np.array([turned_size(width, height, spec.turn) for width, height in data.sizes().tolist()])
     size, short_side = spec.sides(zoom)
     # Images share a batch only if they need the same canvas, so that none's result depends on the others.
     by_canvas = defaultdict(list)
@@ -61,7 +68,7 @@ def detect_all(
     detector = detector.for_inference()
 
     def rendered(key: tuple[Size, list[int]]) -> View:
-        canvas, rows = key[0], [data[index] for index in key[1]]
+        canvas, rows = key[0], [turned(data[index], spec.turn, None if spec.letterbox else size) for index in key[1]]
         places = [fit(row.width, row.height, size, short_side) for row in rows]
         if spec.letterbox:
             places = [at._replace(left=(canvas[0] - at.width) // 2, top=(canvas[1] - at.height) // 2) for at in places]
@@ -79,7 +86,9 @@ def detect_all(
                 xyxy, labels, scores, valid = (part.cpu().numpy() for part in boxes)
                 for i, index in enumerate(indices):
                     kept = i, valid[i]
-                    found[index] = Found((xyxy[kept] - shifts[i]) * scales[i], labels[kept], scores[kept])
+                    upright, (width, height) = (xyxy[kept] - shifts[i]) * scales[i], sizes[index].tolist()
+                    original = turned_boxes(torch.from_numpy(upright), width, height, -spec.turn).numpy()
+                    found[index] = Found(original, labels[kept], scores[kept])
         return found
 
     found = {index: boxes for part in runtime.side_by_side(detect, mine) for index, boxes in part.items()}

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
+from ..data.pictures import picture_of, showing
 from ..data.shards import Row
+from ..data.turning import turned
 from ..detectors.base import Detector
 from ..engine.runtime import Runtime
 from ..ops.style import restyle
 from .calibration import score_scale
 from .inference import Found, Rows, detect_all
-from .pictures import picture_of, showing
 from .rules import all_points, by_class
 
 MIN_SCORE, MOST_BOXES = 0.02, 100
@@ -29,7 +30,8 @@ def _restyled(picture: Image.Image, like: Image.Image, seed: int, inverted: bool
     return Image.fromarray((255 * styled).round().byte().permute(1, 2, 0).numpy())
 
 
-def _plain_and_mirrored(rows: Sequence[Row], size: int) -> tuple[Rows, Rows]:
+def _plain_and_mirrored(rows: Sequence[Row], size: int, turn: int) -> tuple[Rows, Rows]:
+    rows = [turned(row, turn, size) for row in rows]
     pictures = [picture_of(row, size) for row in rows]
     return Rows(map(showing, rows, pictures)), Rows(map(showing, rows, map(ImageOps.mirror, pictures)))
 
@@ -63,11 +65,12 @@ class LabelFreeScore:
 
     def __call__(self, detector: Detector, runtime: Runtime) -> float:
         """From 0 to 100: the geometric mean of two APs, each of which covers the other's blind spot."""
-        target, in_mirror = self.target_at(max(self.size, detector.spec.size))
+        target, in_mirror = self.target_at(max(self.size, detector.spec.size), detector.spec.turn)
+        detector = detector.turned(0)  # the mirror is of upright images
         plain, mirrored, restyled = (
             detect_all(detector, target, runtime, MIN_SCORE, MOST_BOXES),
             detect_all(detector, in_mirror, runtime, MIN_SCORE, MOST_BOXES, OTHER_ZOOM),
-            detect_all(detector.zoomed(1), self.restyled, runtime, MIN_SCORE, MOST_BOXES),
+            detect_all(detector.for_source(), self.restyled, runtime, MIN_SCORE, MOST_BOXES),
         )
         for row, boxes in zip(target, mirrored, strict=True):
             boxes.xyxy[:, [0, 2]] = row.width - boxes.xyxy[:, [2, 0]]

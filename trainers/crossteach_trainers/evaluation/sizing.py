@@ -41,10 +41,10 @@ class Seen(NamedTuple):
         weights = [len(a) * len(b) / (len(a) + len(b)) for a, b in parts]
         return float(np.exp(np.average([a.mean() - b.mean() for a, b in parts], weights=weights))) if parts else np.nan
 
-    def surer_than(self, other: "Seen") -> bool:
-        """On the same images."""
+    def surer_than(self, other: "Seen", least_gain: float = LEAST_GAIN) -> bool:
+        """On the same images, by that share of its confidence."""
         gains = self.confidence - other.confidence
-        noise = max(LEAST_GAIN * other.confidence.mean(), LEAST_ERRORS * gains.std() / len(gains) ** 0.5)
+        noise = max(least_gain * other.confidence.mean(), LEAST_ERRORS * gains.std() / len(gains) ** 0.5)
         return len(self.labels) >= LEAST_OBJECTS and bool(gains.mean() > noise)
 
 

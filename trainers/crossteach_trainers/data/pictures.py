@@ -1,19 +1,11 @@
-"""Altered copies of a few images, held in memory for a detector to be tried on."""
+"""Altered copies of images, held in memory."""
 
 import io
 
 from PIL import Image
 
-from ..data.dataset import Dataset
-from ..data.images import open_image, to_rgb
-from ..data.shards import Row
-from .inference import Rows
-
-PROBED_IMAGES = 200
-
-
-def sample(data: Dataset, most: int = PROBED_IMAGES) -> Rows:
-    return Rows(data[index] for index in data.spread(most))
+from .images import open_image, to_rgb
+from .shards import Row
 
 
 def picture_of(row: Row, size: int) -> Image.Image:
