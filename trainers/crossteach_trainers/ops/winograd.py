@@ -25,7 +25,8 @@ OUTPUT = ((1, 0, 0, 0), (1, 1, 1, 1), (1, -1, 1, -1), (1, 2, 4, 8), (1, -2, 4, -
 PLACES = 36
 TILES_AT_ONCE = 256  # enough for a fast product, and few enough to stay in the cache
 # With fewer, the changes of basis cost more than they save. A wide layer needs a tile for every ten channels.
-LEAST_CHANNELS, LEAST_TILES = 32, 32
+# AVX-512 makes the products twice as fast and the changes of basis no faster.
+LEAST_CHANNELS, LEAST_TILES = 96 if torch.cpu._is_avx512_supported() else 32, 32
 MOST_TILES = 1600  # in one image, whose tables then take 20 MB
 
 
