@@ -132,6 +132,16 @@ def sideways(samples: list[Sample]) -> list[Sample]:
     ]
 
 
+def upside_down(samples: list[Sample]) -> list[Sample]:
+    """From a camera that hangs from a ceiling."""
+    changed = []
+    for sample in samples:
+        width, height = (image := opened(sample)).size
+        boxes = [(name, [width - x - w, height - y - h, w, h]) for name, (x, y, w, h) in sample.boxes]
+        changed.append(Sample(image.rotate(180), boxes))
+    return changed
+
+
 def tiled(samples: list[Sample], across: int = 2, side: int = 160) -> list[Sample]:
     """Several images in one, and so smaller objects."""
     mosaics, count = [], across**2
@@ -176,6 +186,7 @@ def main(data: Path, out: Path) -> None:
         "street-small-objects": {split: tiled(samples, 4) for split, samples in street.items()},
         "street-thermal": in_target(street, thermal_like),
         "street-sideways": in_target(street, sideways),
+        "street-thermal-upside-down": in_target(in_target(street, thermal_like), upside_down),
         "microscopes-fluorescent": in_target(cells, fluorescent),
         "microscopes-relief": in_target(cells, relief),
         "microscopes-other-stain": in_target(cells, other_stain),

@@ -74,7 +74,8 @@ class Run:
             yield zoom_notice(zoom, config)
         starts = burn_in.detector.turned(turn), self.runtime.place(renormalised.detector)
         probes = (self.judge.probe(detector, source_scale.confident) for detector in starts)
-        stage = yield from settled(config, kind, inverted, earlier[bool(turn) :][:2], probes)
+        of_starts = [each for each in earlier if each.row in ("target_turn" if turn else "burn_in", "target_bn")]
+        stage = yield from settled(config, kind, inverted, of_starts, probes)
         score = partial(self.judge.score, inverted=inverted)
         by_domain = kind.uses_target and stage.batch_norm == "target"
 
