@@ -9,7 +9,7 @@ from ..methods.base import Method
 from ..methods.supervised import BASELINES
 from .events import Event, Notice, Scored
 from .probe import Probe
-from .selection import merit
+from .selection import MARGIN, merit
 
 
 def settled(
@@ -42,7 +42,7 @@ def choose_statistics(score: Sequence[float], confidence: Sequence[float]) -> Ge
 
     Each measure is with the source's statistics, and then with the target's. Either alone can be fooled.
     """
-    choice: BatchNorm = "target" if score[1] > score[0] and confidence[1] >= confidence[0] else "mixed"
+    choice: BatchNorm = "target" if score[1] > score[0] - MARGIN and confidence[1] >= confidence[0] else "mixed"
     yield Notice(
         f"The label-free score goes from {score[0]:.1f} to {score[1]:.1f} with the target's BatchNorm statistics, and "
         f"confidence on its images from {confidence[0]:.2f} to {confidence[1]:.2f}, so adapt.batch_norm is {choice}.",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from .events import Scored
 
-MARGIN = 2.0  # a smaller lead over the final teacher is noise
+MARGIN = 2.0  # a smaller difference in the label-free score is noise
 NAMES = {
     "burn_in": "the source-trained model",
     "target_turn": "the source-trained model on upright images",
