@@ -64,6 +64,14 @@ def test_nor_is_one_that_turning_its_images_gives():
     assert headline == "No method clearly beat the baseline." and "best baseline is target_turn" in grounds
 
 
+def test_a_runs_verdict_says_what_the_turn_gave():
+    rows = {"burn_in": 7, "target_turn": 34, "target_bn": 41, "final": 51, "delivered": 51}
+    result = {row: runs(ap50)[0]["final"] for row, ap50 in rows.items()}
+    result |= {"method": "bridge", "chosen": {"adapt.target_turn": "90"}}
+    _, grounds = verdicts.of_run({**result, "selection": {"row": "final", "reason": "", "candidates": []}})
+    assert "upright gives 34.0" in grounds[0] and "90° clockwise" in grounds[-1]
+
+
 def test_text_stays_text_in_every_form():
     name = "=a|b_<i>\\&%\n*"
     table = Table(["Name", "AP"], [[name, "-1 ± 2"]], [], [{"name": name, "ap": -1}])
