@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from crossteach_trainers.engine.selection import MARGIN
+
 from ..studies.statistics import BASELINES, estimates_of
 
-NOISE, ESTIMATE_NOISE = 1.0, 2.0  # in AP50, and in the label-free score
+NOISE, ESTIMATE_NOISE = 1.0, MARGIN  # in AP50, and in the label-free score
 KEPT = {
     "burn_in": "Adaptation did not help, so you get the model from before it.",
     "target_turn": "Self-training did not help, so you get the model from before it, which turns images upright.",
