@@ -17,7 +17,7 @@ from .plugins import files_of
 
 POLL_SECONDS = 0.5
 NODE_PATIENCE_SECONDS = 900  # for a cluster that is too small to grow or come back
-STOP_PATIENCE_SECONDS = 120
+STOP_PATIENCE_SECONDS, END_PATIENCE_SECONDS = 120, 30
 
 
 class GaveUp(TrainingError):
@@ -91,7 +91,9 @@ class _Attempt:
             ray.get(self.channel.stop.remote(), timeout=5)
             if self.stepping or ray.get_runtime_context().get_actor_id():
                 self.fitting.join(STOP_PATIENCE_SECONDS)
+        with suppress(Exception):
             ray.kill(self.channel)
+        self.fitting.join(END_PATIENCE_SECONDS)  # Ray ends the whole process if a thread calls it as it shuts down
 
     def _fit(self) -> None:
         """Ends the messages with None, or with an error."""

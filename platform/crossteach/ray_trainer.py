@@ -1,11 +1,13 @@
 """Ray Train, set up for a job."""
 
+import os
 import uuid
 from functools import partial
 from typing import Any
 
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.backend import Backend, BackendConfig
+from ray.train.v2._internal.execution.callback import ControllerCallback
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from crossteach_trainers.engine.job import Job
@@ -28,6 +30,16 @@ class _BackendConfig(BackendConfig):  # type: ignore[misc]
         return _Backend
 
 
+class _EndWith(ControllerCallback):  # type: ignore[misc]
+    """Ends Ray Train's controller, and with it `fit`, once the channel is gone. Ray has no call that cancels a run."""
+
+    def __init__(self, channel: Any) -> None:
+        self.channel = channel
+
+    def after_controller_start(self, *_: Any) -> None:
+        self.channel.gone.remote().future().add_done_callback(lambda _: os._exit(0))
+
+
 class _Trainer(DataParallelTrainer):  # type: ignore[misc]
     def _create_default_callbacks(self) -> list[Any]:
         """Without Ray Data's, which is not used and would cost every run another process."""
@@ -46,5 +58,7 @@ def trainer_for(job: Job, channel: Any, folder: str) -> Any:
             resources_per_worker={"CPU": run.threads, **({"GPU": 1} if on_gpu else {})},
         ),
         # A new name each time: the job resumes from its own checkpoints, and Ray would resume from a name.
-        run_config=RunConfig(uuid.uuid4().hex, folder, failure_config=FailureConfig(max_failures=RESTARTS)),
+        run_config=RunConfig(
+            uuid.uuid4().hex, folder, failure_config=FailureConfig(max_failures=RESTARTS), callbacks=[_EndWith(channel)]
+        ),
     )

@@ -37,6 +37,10 @@ class Channel:
     async def stopping(self, wait: bool) -> bool:
         return await self._stopping.wait() if wait else self._stopping.is_set()
 
+    async def gone(self) -> None:
+        """Never returns, and so fails when this actor ends."""
+        await asyncio.Event().wait()
+
 
 def train_on_worker(job: Job, channel: Any, access: dict[str, str]) -> None:
     collect_garbage_rarely()

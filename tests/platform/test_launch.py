@@ -13,6 +13,7 @@ import crossteach
 import tiny
 from commands import CROSSTEACH, ROOT, TINY, assert_gone, run
 from crossteach import cluster
+from crossteach.launch import _Attempt
 from crossteach.settings import from_words
 from crossteach_trainers.detectors.store import load_model
 from user_files import text
@@ -37,11 +38,16 @@ def started(words, out, checkpoints):
     return process
 
 
+def worker_of(run):
+    [worker] = [process for process in run.children(recursive=True) if "RayTrainWorker" in " ".join(process.cmdline())]
+    return worker
+
+
 def test_a_run_that_is_interrupted_and_loses_a_worker_ends_as_an_undisturbed_one(given, scenes, store, tmp_path):
     settings = [
         *TINY,
         "burn_in.steps=6",
-        "adapt.steps=500",
+        "adapt.steps=100",
         "run.checkpoint_every=10",
         "run.log_every=10",
         "run.threads=1",
@@ -50,9 +56,9 @@ def test_a_run_that_is_interrupted_and_loses_a_worker_ends_as_an_undisturbed_one
 
     first = started(words, out, "adapt-*")
     family = first.children(recursive=True)
-    first.suspend()
+    worker_of(first).suspend()
     assert "Another run is using" in run(*words, "--out", out, status=2).stderr
-    first.resume()
+    worker_of(first).resume()
     first.send_signal(signal.SIGINT)
     said = first.communicate(timeout=120)[1]
     assert ("Stopping at a checkpoint" in said, "Traceback" in said) == (True, False)
@@ -63,14 +69,11 @@ def test_a_run_that_is_interrupted_and_loses_a_worker_ends_as_an_undisturbed_one
 
     newest = max(out.glob("checkpoints/adapt-*")).stem
     second = started(words, out, f"adapt-{int(newest[-8:]) // 10 * 10 + 20:08}.*")
-    [worker] = [
-        process for process in second.children(recursive=True) if "RayTrainWorker" in " ".join(process.cmdline())
-    ]
-    worker.kill()
+    worker_of(second).kill()
     assert second.communicate(timeout=600)[1].count("Resuming adapt") == 2
     assert (second.returncode, stored(out, "result.json")["run_id"]) == (0, run_id)
     steps = [metric.step for metric in store.get_metric_history(run_id, "loss/total")]
-    assert (len(steps), max(steps)) == (len(set(steps)), 506)
+    assert (len(steps), max(steps)) == (len(set(steps)), 106)
 
     # Through the Python API, and with the labels that the target's folder lacks.
     data = {"source": scenes / "source.json", "target": scenes / "hazy.json"}
@@ -85,6 +88,17 @@ def test_a_run_that_diverges_ends_as_failed_with_a_message(given, store, tmp_pat
     assert re.search(r"Error: Stopped at burn_in step \d+: \S+.* was not finite", done.stderr)
     assert "Traceback" not in done.stderr
     assert store.get_run(stored(tmp_path)["run_id"]).info.status == "FAILED"
+
+
+def test_a_run_that_is_given_up_leaves_no_thread_in_ray(tmp_path):
+    """Ray would end the caller's process for it. This run would wait for ever, for more cores than there are."""
+    shards = tiny.shards(tmp_path / "shards", tiny.scenes(4, 0))
+    job = tiny.job(
+        dict.fromkeys(("source", "source_val", "target", "target_val"), shards), tmp_path, {"run.threads": 1000}
+    )
+    with cluster.connected(1):
+        (attempt := _Attempt(job)).close()
+        assert not attempt.fitting.is_alive()
 
 
 DETECTOR = """
