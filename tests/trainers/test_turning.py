@@ -12,9 +12,11 @@ from crossteach_trainers.data.turning import TURNS, turned, turned_boxes
 from crossteach_trainers.detectors.store import load_model
 from crossteach_trainers.engine import selection
 from crossteach_trainers.engine.events import Notice, Scored
+from crossteach_trainers.engine.probe import upright_turn
 from crossteach_trainers.engine.run import Run
 from crossteach_trainers.evaluation.inference import Rows, detect_all
 from crossteach_trainers.evaluation.label_free import LabelFreeScore
+from crossteach_trainers.evaluation.sizing import Seen
 
 
 def pixels(row):
@@ -71,6 +73,21 @@ def test_an_earlier_model_is_delivered_as_it_was_scored(row, turn, data, tmp_pat
 def test_source_only_is_also_scored_on_upright_images_and_turns_none(data, tmp_path):
     _, rows, model = run(data, tmp_path, tiny.scenes(4, 7), {"method": "source-only", "adapt.target_turn": 90})
     assert (list(rows)[-3:], model.spec.turn) == (["target_turn", "target_bn", "final"], 0)
+
+
+@pytest.mark.parametrize(
+    ("confidence", "turn"),
+    [
+        ([0.046, 0.304, 0.061, 0.056], 90),
+        ([0.035, 0.006, 0.109, 0.014], 180),
+        ([1.22, 2.59, 1.17, 2.63], 0),  # of upright images with stripes
+        ([3, 1, 1, 1], 0),
+        ([0, 0, 0, 0], 0),
+    ],
+)
+def test_a_turn_must_double_the_confidence_of_every_other(confidence, turn):
+    seen = [Seen(np.full(40, value), np.zeros(50, int), np.zeros(50)) for value in confidence]
+    assert upright_turn(dict(zip(TURNS, seen, strict=True))) == turn
 
 
 def lamps(count, seed, fallen):

@@ -19,6 +19,12 @@ LEAST_PRECISION = 0.25  # on the source. A worse detector's boxes say nothing ab
 TURNED_GAIN = 1.0  # in confidence. Where objects lie any way up, turns differ by a few hundredths.
 
 
+def upright_turn(seen: dict[int, Seen]) -> int:
+    """One that stands out from all the others. A sensor's stripes can draw false boxes at both quarter turns."""
+    *_, second, best = sorted(seen, key=lambda turn: seen[turn].confidence.mean())
+    return best if all(seen[best].surer_than(seen[other], TURNED_GAIN) for other in (0, second)) else 0
+
+
 class Probe:
     """Each answer is the one in `given`, if it has one. `least` is the score of a confident detection."""
 
@@ -46,9 +52,7 @@ class Probe:
             return self.given.target_turn
         if self._on_source is None:
             return 0
-        seen = {turn: self._on_target(turn, 1.0, False) for turn in TURNS}
-        best = max(seen, key=lambda turn: seen[turn].confidence.mean())
-        return best if seen[best].surer_than(seen[0], TURNED_GAIN) else 0
+        return upright_turn({turn: self._on_target(turn, 1.0, False) for turn in TURNS})
 
     def inverted(self) -> bool:
         """Whether the target is bright where the source is dark."""

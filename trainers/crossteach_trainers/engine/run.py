@@ -35,7 +35,7 @@ from .probe import Probe
 from .runtime import Runtime
 
 # Raise one when the same settings would give another result, so that cached ones are not reused.
-BURN_IN_REVISION, BASELINE_REVISION = 2, 8
+BURN_IN_REVISION, BASELINE_REVISION = 2, 9
 STATISTICS_BATCHES, STATISTICS_BATCH = 24, 16
 # Of the models that `final` is compared with.
 FILES = {"burn_in": BURN_IN, "target_turn": BURN_IN, "target_bn": TARGET_BN, "target_zoom": BURN_IN, "teacher": LEADER}
