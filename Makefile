@@ -8,7 +8,7 @@ install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,server]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev,server]"
 	touch $@
 
 demo: $(READY)

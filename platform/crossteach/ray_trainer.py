@@ -1,10 +1,11 @@
 """Ray Train, set up for a job."""
 
-import os
 import uuid
 from functools import partial
+from threading import Thread
 from typing import Any
 
+import ray
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.backend import Backend, BackendConfig
 from ray.train.v2._internal.execution.callback import ControllerCallback
@@ -37,7 +38,11 @@ class _EndWith(ControllerCallback):  # type: ignore[misc]
         self.channel = channel
 
     def after_controller_start(self, *_: Any) -> None:
-        self.channel.gone.remote().future().add_done_callback(lambda _: os._exit(0))
+        Thread(target=self._watch, args=[ray.get_runtime_context().current_actor], daemon=True).start()
+
+    def _watch(self, controller: Any) -> None:
+        ray.wait([self.channel.gone.remote()])
+        ray.kill(controller)
 
 
 class _Trainer(DataParallelTrainer):  # type: ignore[misc]

@@ -38,7 +38,7 @@ def saved(changes, path, turn=0):
     return path
 
 
-@pytest.mark.parametrize(("name", "turn"), [*((name, 0) for name in DETECTORS), ("yolo", 270)])
+@pytest.mark.parametrize(("name", "turn"), [(name, 270 * (name == "yolo")) for name in DETECTORS])
 def test_onnx_boxes_agree_on_wide_and_tall_images(name, turn, scenes, tmp_path):
     model = saved(DETECTORS[name], tmp_path / "model.safetensors", turn)
     crossteach.export(model, file := tmp_path / "model.onnx")

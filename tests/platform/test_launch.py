@@ -86,7 +86,7 @@ def test_a_run_that_is_interrupted_and_loses_a_worker_ends_as_an_undisturbed_one
 def test_a_run_that_diverges_ends_as_failed_with_a_message(given, store, tmp_path):
     done = run("train", *given, "--out", tmp_path, *TINY, "burn_in.steps=50", "burn_in.lr=1e30", status=1)
     assert re.search(r"Error: Stopped at burn_in step \d+: \S+.* was not finite", done.stderr)
-    assert "Traceback" not in done.stderr
+    assert not re.search("Traceback|raylet", done.stderr)
     assert store.get_run(stored(tmp_path)["run_id"]).info.status == "FAILED"
 
 

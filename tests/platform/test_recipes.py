@@ -75,6 +75,7 @@ def test_a_recipe_takes_a_few_steps(name, downloads, tmp_path):
     small = {"data.size": 64, "data.batch": 2, "burn_in.steps": 2, "adapt.steps": 2, "run.precision": "fp32"}
     small |= {"model.pretrained": False, "rcnn.proposals": 16, "rcnn.hidden": 32}  # and nothing to download
     small |= {"model.weights": "yolov5n.yaml"} if "model.weights" in find_recipe(name).settings else {}
+    small |= {"model.backbone": "test_resnet"} if name.startswith("ht-") and name != "ht-foggy" else {}  # the same VGG
     job = make_job(experiment(name, downloads, tmp_path, **small))
     *_, classes, rule = RECIPES[name]
     assert tuple(own.lower() for own in job.classes) == classes

@@ -65,7 +65,7 @@ def test_the_folder_and_the_terminal(trained):
         assert re.search(rf"{row} .* {trained.result[row]['target_val']['ap50']:.1f} ", trained.done.stdout)
     assert trained.result["chosen"]["adapt.batch_norm"] in ("target", "mixed")
     assert len(trained.done.stderr.splitlines()) < 15
-    assert "CPU defaults" in trained.done.stderr
+    assert ("CPU defaults" in trained.done.stderr, "raylet" in trained.done.stderr) == (True, False)
 
 
 def test_the_report_in_a_browser(trained):

@@ -60,7 +60,7 @@ def test_every_parameter_learns_and_the_model_file_holds_it_all(changes, data, t
 
 @pytest.mark.parametrize("name", DETECTORS)
 def test_a_detector_can_overfit_wide_and_tall_images(name, data, tmp_path):
-    steps, lr = (300, 2e-3) if name == "faster-rcnn" else (200, 5e-3)  # its second stage waits for the first
+    steps, lr = (220, 2e-3) if name == "faster-rcnn" else (130, 5e-3)  # its second stage waits for the first
     easy = {"burn_in.steps": steps, "burn_in.lr": lr, "adapt.steps": 0, "data.source_view": "weak", "data.zoom": [1, 1]}
     changes = {"detector": name, "method": "source-only", "run.checkpoint_every": 999, **easy}
     list(Run(tiny.job(data, tmp_path, changes)).events())

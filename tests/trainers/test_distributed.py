@@ -1,6 +1,7 @@
 """Real workers, in processes of their own, over Gloo."""
 
 import json
+import multiprocessing
 import os
 import socket
 import subprocess
@@ -21,9 +22,12 @@ LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
 def spawn(workers, data, folder):
+    multiprocessing.set_forkserver_preload(["timm"])  # so that it and torch are imported once
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLOO_SOCKET_IFNAME", LOOPBACK)
-        processes = torch.multiprocessing.spawn(cases.work, (workers, data, str(folder)), workers, join=False)
+        processes = torch.multiprocessing.start_processes(
+            cases.work, (workers, data, str(folder)), workers, join=False, start_method="forkserver"
+        )
     deadline = time.monotonic() + 300
     while not processes.join(1):
         if time.monotonic() > deadline:

@@ -2,6 +2,7 @@
 
 import gc
 import math
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -28,6 +29,13 @@ def finish(job):
     events = list(Run(job).events())
     name = "model" if events[-1].row == "final" else "final"
     return events, load_model(Path(job.out, f"{name}.safetensors")).detector.state_dict()
+
+
+@pytest.fixture(scope="module")
+def usual(data, tmp_path_factory):
+    """The folder and the weights of a run with no setting changed."""
+    folder = tmp_path_factory.mktemp("usual")
+    return folder, finish(tiny.job(data, folder))[1]
 
 
 def of(kind, events):
@@ -74,31 +82,29 @@ def test_stopped_and_resumed_is_uninterrupted_bit_for_bit(changes, data, tmp_pat
     assert curves(seen + rest) == curves(whole)
 
 
-def test_a_run_that_is_asked_to_stop_saves_that_step(data, tmp_path):
-    _, weights = finish(tiny.job(data, tmp_path / "whole"))
-    job, events, asked = tiny.job(data, tmp_path / "parts"), [], iter([False] * 6 + [True])
+def test_a_run_that_is_asked_to_stop_saves_that_step(usual, data, tmp_path):
+    job, events, asked = tiny.job(data, tmp_path), [], iter([False] * 6 + [True])
     with pytest.raises(Stopped):
         events.extend(Run(job, lambda: next(asked)).events())
     assert (type(events[-1]), events[-1].step) == (Saved, 7)
-    assert tiny.same(weights, finish(job)[1])
+    assert tiny.same(usual[1], finish(job)[1])
 
 
 @pytest.mark.parametrize("damage", [lambda whole: whole[:5000], lambda whole: whole[:-900] + b"bit" + whole[-897:]])
-def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, data, tmp_path):
-    _, weights = finish(job := tiny.job(data, tmp_path))
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, usual, data, tmp_path):
+    shutil.copytree(usual[0], tmp_path, dirs_exist_ok=True)
     newest = tmp_path / "checkpoints" / "adapt-00000004.safetensors"
     newest.write_bytes(damage(newest.read_bytes()))
-    events, again = finish(job)
+    events, again = finish(tiny.job(data, tmp_path))
     assert [event.step for event in of(Progress, events)] == [8]
-    assert tiny.same(weights, again)
+    assert tiny.same(usual[1], again)
 
 
-def test_the_seed_alone_decides_the_weights(data, tmp_path):
-    first, second, other = (
-        finish(tiny.job(data, tmp_path / str(i), {"seed": seed}))[1] for i, seed in enumerate((1, 1, 2))
-    )
-    assert tiny.same(first, second)
-    assert not tiny.same(first, other)
+def test_the_seed_alone_decides_the_weights(usual, data, tmp_path):
+    torch.manual_seed(99)
+    same, other = (finish(tiny.job(data, tmp_path / str(seed), {"seed": seed}))[1] for seed in (0, 1))
+    assert tiny.same(usual[1], same)
+    assert not tiny.same(usual[1], other)
 
 
 def test_target_validation_labels_change_nothing_but_scores(data, tmp_path):
@@ -114,17 +120,17 @@ def test_target_validation_labels_change_nothing_but_scores(data, tmp_path):
     assert all(tiny.same(first, other) for other in others)
 
 
-def test_burn_in_is_shared_until_something_it_depends_on_changes(data, tmp_path):
+def test_burn_in_is_shared_until_something_it_depends_on_changes(usual, data, tmp_path):
     def burns_in(name, changes, **refs):
-        events, _ = finish(tiny.job(data, tmp_path / name, changes, tmp_path / "cache", **refs))
-        return any(event.stage == "burn_in" for event in of(Progress, events))
+        events = Run(tiny.job(data, tmp_path / name, changes, tmp_path / "cache", **refs)).events()
+        return next(event for event in events if isinstance(event, Progress)).stage == "burn_in"
 
-    assert burns_in("first", {})
+    finish(tiny.job(data, tmp_path / "first", {}, tmp_path / "cache"))
     assert not burns_in("shared", {"method": "vt", "adapt.lr": 0.1}, target=replace(data["source_val"], labels=None))
     assert burns_in("other-rate", {"burn_in.lr": 0.1})
     assert burns_in("other-data", {}, source=data["target"])
     _, cached = finish(tiny.job(data, tmp_path / "cached", {}, tmp_path / "cache"))
-    assert tiny.same(cached, finish(tiny.job(data, tmp_path / "first"))[1])
+    assert tiny.same(cached, usual[1])
 
 
 def test_adaptation_starts_both_networks_from_the_burn_in(data, tmp_path):
@@ -182,7 +188,7 @@ def test_default_thresholds_feed_a_barely_trained_detector(data, tmp_path):
 
 
 def test_memory_levels_off(data, tmp_path):
-    method = tiny.method({"method": "vt", "adapt.steps": 90, "run.log_every": 30, "run.checkpoint_every": 30})
+    method = tiny.method({"method": "vt", "adapt.steps": 60, "run.log_every": 20, "run.checkpoint_every": 20})
     tensors, resident = [], []
     for event in train_stage("adapt", method, tiny.steps(data, method.config), tiny.CPU, tmp_path):
         if isinstance(event, Saved):
@@ -190,7 +196,7 @@ def test_memory_levels_off(data, tmp_path):
             tensors.append(sum(type(thing) is torch.Tensor for thing in gc.get_objects()))
             resident.append(psutil.Process().memory_info().rss)
     assert np.ptp(tensors) == 0
-    assert resident[2] - resident[1] < 20 << 20
+    assert resident[2] - resident[1] < 13 << 20
 
 
 def test_the_trainers_import_neither_the_platform_nor_ray_nor_mlflow():
@@ -226,7 +232,7 @@ def test_the_papers_oracle_is_source_only_on_the_target(data, tmp_path):
 
 
 @pytest.mark.parametrize(("gain", "choice"), [(0.15, "target"), (None, "mixed")])
-def test_auto_takes_the_targets_statistics_only_where_they_help(gain, choice, data, tmp_path):
+def test_auto_takes_the_targets_statistics_only_where_they_help(gain, choice, data, cache, tmp_path):
     """A dimmed copy of the source needs them. Images that are mostly object are distorted by them."""
 
     def shifted(row):
@@ -238,10 +244,9 @@ def test_auto_takes_the_targets_statistics_only_where_they_help(gain, choice, da
         return Image.fromarray(np.tile(np.asarray(tile), (4, 4, 1))[:96, :96])
 
     target = tiny.shards(tmp_path / "target", map(shifted, tiny.scenes(8, 9)))
-    changes = {"burn_in.steps": 150, "burn_in.lr": 5e-3, "adapt.steps": 1, "adapt.batch_norm": "auto"}
-    rest = {"adapt.target_zoom": 1, "run.checkpoint_every": 999}
-    job = tiny.job(data, tmp_path, {**changes, **rest}, target=replace(target, labels=None))
-    assert [event.chosen for event in of(Notice, finish(job)[0])] == [{"adapt.batch_norm": choice}]
+    changes = {"burn_in.steps": 150, "adapt.steps": 1, "adapt.batch_norm": "auto", "adapt.target_zoom": 1}
+    job = tiny.job(data, tmp_path, tiny.TRAINED | changes, cache, target=replace(target, labels=None))
+    assert [event.chosen for event in of(Notice, finish(job)[0]) if event.chosen] == [{"adapt.batch_norm": choice}]
 
 
 def test_pretrained_early_layers_are_fixed_in_the_stage_that_asks(data, tmp_path):

@@ -1,6 +1,6 @@
 # A small network from scratch, so that the demo downloads nothing.
 model:
-  backbone: resnet10t
+  backbone: test_resnet
   pretrained: false
   width: 32
 data:

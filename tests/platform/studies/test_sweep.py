@@ -16,7 +16,7 @@ from user_files import text
 
 # The second trial diverges. The last two learn nothing, and so fall behind the first.
 SPACE = "adapt.lr: [1e30, 1e-9, 2e-9]\n"
-SHORT = [*TINY, "burn_in.steps=15", "burn_in.lr=5e-3", "adapt.lr=5e-3", "adapt.steps=200", "run.log_every=10"]
+SHORT = [*TINY, "burn_in.steps=15", "burn_in.lr=5e-3", "adapt.lr=5e-3", "adapt.steps=120", "run.log_every=10"]
 
 
 def trials_of(out):
