@@ -50,7 +50,10 @@ class Judge:
         return Scored(row, step, scores, self._label_free(inverted)(detector, self.runtime)), scale
 
     def probe(self, detector: Detector, least: float) -> Probe:
-        return Probe(detector, least, self.source_val, self.target, self.job.config.adapt, self.runtime)
+        def label_free(shown: Detector) -> float:
+            return self._label_free(False)(shown, self.runtime)
+
+        return Probe(detector, least, self.source_val, self.target, self.job.config.adapt, self.runtime, label_free)
 
     def examples(self, **models: tuple[Detector, float]) -> list[dict[str, Any]]:
         """The same target images under each model, above its least score. They are spread out, and not picked."""

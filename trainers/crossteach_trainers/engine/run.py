@@ -35,7 +35,7 @@ from .probe import Probe
 from .runtime import Runtime
 
 # Raise one when the same settings would give another result, so that cached ones are not reused.
-BURN_IN_REVISION, BASELINE_REVISION = 2, 9
+BURN_IN_REVISION, BASELINE_REVISION = 2, 10
 STATISTICS_BATCHES, STATISTICS_BATCH = 24, 16
 # Of the models that `final` is compared with.
 FILES = {"burn_in": BURN_IN, "target_turn": BURN_IN, "target_bn": TARGET_BN, "target_zoom": BURN_IN, "teacher": LEADER}
@@ -155,7 +155,7 @@ class Run:
             [collectives.workers(), self.runtime.device.type, self.runtime.precision],
         )
         if not self._exists(TARGET_BN) and not self._from_cache(key, TARGET_BN):
-            inverted = (probe := self.judge.probe(burn_in, least)).inverted()
+            inverted = (probe := self.judge.probe(burn_in, least)).inverted(self._with_target_statistics)
             models = {"burn_in": burn_in, **self._untrained(probe, inverted)}
             judged = {row: self.judge.score(row, 0, detector, inverted) for row, detector in models.items()}
             note = {
@@ -206,14 +206,15 @@ class Run:
         config = replace(self.config, data=replace(self.config.data, size=spec.size, short_side=spec.short_side))
         return Stream(data, config, canvas, purpose, strong, antialias=not spec.letterbox, turn=spec.turn)
 
-    def _with_target_statistics(self, detector: Detector) -> Detector:
-        """A copy whose BatchNorm statistics are those of weak target views."""
+    def _with_target_statistics(self, detector: Detector, inverted: bool = False) -> Detector:
+        """A copy whose BatchNorm statistics are those of weak target views, or of their negatives."""
         stream = self._stream(detector, self.judge.target, Purpose.STATISTICS, self.config.strong)
         size = STATISTICS_BATCH
         batches = min(STATISTICS_BATCHES, -(-4 * len(self.target) // size))  # a small set needs only a few passes
         mine = range(collectives.rank(), batches, collectives.workers())
         rendered = self.runtime.ahead(stream.weak, (range(i * size, (i + 1) * size) for i in mine))
         views = (on_device(view, self.runtime.device) for view in rendered)
+        views = (view._replace(images=1 - view.images) if inverted else view for view in views)
         detector = copy.deepcopy(detector)
         with self.runtime.autocast():
             estimate_statistics(detector, views)
