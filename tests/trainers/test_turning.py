@@ -81,11 +81,13 @@ def test_source_only_is_also_scored_on_upright_images_and_turns_none(data, tmp_p
         ([0.046, 0.304, 0.061, 0.056], 90),
         ([0.035, 0.006, 0.109, 0.014], 180),
         ([1.22, 2.59, 1.17, 2.63], 0),  # of upright images with stripes
+        ([0.03, 0.48, 0.38, 0.81], 270),
+        ([1, 1.9, 1, 1], 0),
         ([3, 1, 1, 1], 0),
         ([0, 0, 0, 0], 0),
     ],
 )
-def test_a_turn_must_double_the_confidence_of_every_other(confidence, turn):
+def test_a_turn_must_double_the_confidence_and_lead_every_other(confidence, turn):
     seen = [Seen(np.full(40, value), np.zeros(50, int), np.zeros(50)) for value in confidence]
     assert upright_turn(dict(zip(TURNS, seen, strict=True))) == turn
 

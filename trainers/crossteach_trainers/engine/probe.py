@@ -19,12 +19,13 @@ from .selection import MARGIN
 
 LEAST_PRECISION = 0.25  # on the source. A worse detector's boxes say nothing about the target.
 CLEAR_GAIN = 1.0  # in confidence. Where objects lie any way up, turns differ by a few hundredths.
+LEAD = 0.25  # of the best turn over the next
 
 
 def upright_turn(seen: dict[int, Seen]) -> int:
     """One that stands out from all the others. A sensor's stripes can draw false boxes at both quarter turns."""
     *_, second, best = sorted(seen, key=lambda turn: seen[turn].confidence.mean())
-    return best if all(seen[best].surer_than(seen[other], CLEAR_GAIN) for other in (0, second)) else 0
+    return best if seen[best].surer_than(seen[0], CLEAR_GAIN) and seen[best].surer_than(seen[second], LEAD) else 0
 
 
 class Probe:
