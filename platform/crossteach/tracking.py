@@ -66,7 +66,8 @@ class Tracker:
         self.parent, self.caught_up = parent, False
         self.class_keys = dict(zip(classes, metric_names(classes), strict=True))
         self._end_abandoned_runs(experiment)
-        tags = {"mlflow.parentRunId": parent.run_id, **parent.tags} if parent else {}
+        owner = {"host": _machine(), "process": _process()}  # from the start, in case it is killed at once
+        tags = owner | ({"mlflow.parentRunId": parent.run_id, **parent.tags} if parent else {})
         run = self._earlier(run_id) or self.client.create_run(experiment, run_name=name, tags=tags)
         self.run_id: str = run.info.run_id
         self._params: dict[str, str] = run.data.params
@@ -74,7 +75,7 @@ class Tracker:
         self._logged: dict[str, int] = {metric.key: metric.step for metric in run.data.to_proto().metrics}
         self._checkpoint: Location | None = None  # the newest that is not sent yet
         self._courier = Courier()
-        self.describe({}, {"host": _machine(), "process": _process()})
+        self.describe({}, owner)
         self._courier.send(partial(self.client.update_run, self.run_id, status="RUNNING"))
 
     def _earlier(self, run_id: str | None) -> Any:

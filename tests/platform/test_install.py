@@ -1,6 +1,7 @@
 """The package as users get it, used from outside the checkout."""
 
 import json
+import os
 import shutil
 import sys
 import sysconfig
@@ -9,7 +10,7 @@ import venv
 import pytest
 from PIL import Image
 
-from commands import ROOT, TINY, run
+from commands import CROSSTEACH, ROOT, TINY, run
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
@@ -42,7 +43,9 @@ def test_an_installed_copy_works(way, given, tmp_path):
 
 
 def test_the_demo_adapts_and_draws(tmp_path):
-    done = run("demo", "--out", tmp_path)
+    # Beside another test, two threads take far longer than one.
+    one_core = ["taskset", "-c", min(os.sched_getaffinity(0))] if shutil.which("taskset") else []
+    done = run("demo", "--out", tmp_path, program=[*one_core, CROSSTEACH])
     scores = {
         row: value["target_val"]["ap50"]
         for row, value in json.loads((tmp_path / "result.json").read_text()).items()

@@ -46,7 +46,7 @@ def swept(scenes, tmp_path_factory):
     ]
     out = cwd / "runs" / "s"
     first = psutil.Popen([CROSSTEACH, *words], cwd=cwd, stderr=subprocess.DEVNULL)
-    while not any(trial["state"] == "finished" for trial in trials_of(out)):
+    while not (out / "trials" / "trial-001" / "config.yaml").exists():  # the second trial then knows its MLflow run
         assert first.poll() is None
         time.sleep(0.1)
     family = first.children(recursive=True)
