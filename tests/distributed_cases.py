@@ -1,6 +1,7 @@
 """What each worker does in `trainers/test_distributed.py`. One start-up serves every case."""
 
 import math
+import os
 from pathlib import Path
 
 import torch
@@ -79,7 +80,8 @@ def all_cases(data):
     return cases
 
 
-def work(rank, workers, data, folder):
+def work(rank, workers, data, folder, interface):
+    os.environ["GLOO_SOCKET_IFNAME"] = interface  # the fork server keeps the environment that it started with
     torch.set_num_threads(1)
     dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=workers)
     cases = {"resumed": resumed_run(data, Path(folder))}

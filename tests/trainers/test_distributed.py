@@ -23,11 +23,9 @@ LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 def spawn(workers, data, folder):
     multiprocessing.set_forkserver_preload(["timm"])  # so that it and torch are imported once
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GLOO_SOCKET_IFNAME", LOOPBACK)
-        processes = torch.multiprocessing.start_processes(
-            cases.work, (workers, data, str(folder)), workers, join=False, start_method="forkserver"
-        )
+    processes = torch.multiprocessing.start_processes(
+        cases.work, (workers, data, str(folder), LOOPBACK), workers, join=False, start_method="forkserver"
+    )
     deadline = time.monotonic() + 300
     while not processes.join(1):
         if time.monotonic() > deadline:

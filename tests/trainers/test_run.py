@@ -125,7 +125,8 @@ def test_burn_in_is_shared_until_something_it_depends_on_changes(usual, data, tm
         events = Run(tiny.job(data, tmp_path / name, changes, tmp_path / "cache", **refs)).events()
         return next(event for event in events if isinstance(event, Progress)).stage == "burn_in"
 
-    finish(tiny.job(data, tmp_path / "first", {}, tmp_path / "cache"))
+    first, _ = finish(tiny.job(data, tmp_path / "first", {}, tmp_path / "cache"))
+    assert of(Progress, first)[0].stage == "burn_in"
     assert not burns_in("shared", {"method": "vt", "adapt.lr": 0.1}, target=replace(data["source_val"], labels=None))
     assert burns_in("other-rate", {"burn_in.lr": 0.1})
     assert burns_in("other-data", {}, source=data["target"])
