@@ -142,6 +142,20 @@ def upside_down(samples: list[Sample]) -> list[Sample]:
     return changed
 
 
+def mostly_empty(samples: list[Sample], side: int = 96) -> list[Sample]:
+    """As from a camera that runs all day: about four images in five show only a patch of background, reflected."""
+    random, changed = np.random.default_rng(len(samples)), []
+    for number, sample in enumerate(samples):
+        pixels, boxes = np.asarray(opened(sample)), np.array([box for _, box in sample.boxes]).reshape(-1, 4)
+        corners = random.integers(0, np.array(pixels.shape[1::-1]) - side + 1, (500, 1, 2))
+        touched = ((corners < boxes[:, :2] + boxes[:, 2:]) & (corners + side > boxes[:, :2])).all(2).any(1)
+        rest = [(0, length - side) for length in pixels.shape[:2]] + [(0, 0)]
+        changed += [sample] * (number % 2)
+        for [(x, y)] in corners[~touched][:4]:
+            changed.append(Sample(Image.fromarray(np.pad(pixels[y : y + side, x : x + side], rest, "symmetric")), []))
+    return changed
+
+
 def tiled(samples: list[Sample], across: int = 2, side: int = 160) -> list[Sample]:
     """Several images in one, and so smaller objects."""
     mosaics, count = [], across**2
@@ -180,6 +194,7 @@ def main(data: Path, out: Path) -> None:
         "street-two-classes": in_target(street, partial(only, classes={"motorbike", "person"})),
         "street-one-class": in_target(street, partial(only, classes={"truck"})),
         "street-night": in_target(street, at_night),
+        "street-mostly-empty": in_target(street, mostly_empty),
         "street-murky": in_target(street, murky),
         "street-half-size": in_target(street, tiled),
         "street-close-up": in_target(street, close_up),
