@@ -10,9 +10,11 @@ from crossteach_trainers.engine.choices import choose_statistics
     [
         ((46.4, 45.8), (0.28, 0.66), "target"),  # fog, where the score moves by noise alone
         ((46.4, 44.0), (0.28, 0.66), "mixed"),
-        ((63.7, 73.5), (5.84, 4.28), "mixed"),
+        ((67.0, 70.8), (6.18, 2.81), "target"),  # grey cells, where they gain nine points
+        ((67.0, 68.9), (6.18, 2.81), "mixed"),
+        ((14.0, 30.0), (6.18, 2.81), "mixed"),
     ],
 )
-def test_either_measure_can_refuse_the_targets_statistics(score, confidence, choice):
+def test_confidence_chooses_the_statistics_where_the_score_cannot(score, confidence, choice):
     [notice] = choose_statistics(score, confidence)
     assert notice.chosen == {"adapt.batch_norm": choice}

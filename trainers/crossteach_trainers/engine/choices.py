@@ -11,6 +11,8 @@ from .events import Event, Notice, Scored
 from .probe import Probe
 from .selection import MARGIN, merit
 
+LEAST_TELLING = 15.0  # a lower label-free score does not follow AP
+
 
 def settled(
     config: Config, kind: type[Method], inverted: bool, scored: Sequence[Scored], probes: Iterable[Probe]
@@ -40,9 +42,11 @@ def settled(
 def choose_statistics(score: Sequence[float], confidence: Sequence[float]) -> Generator[Event, None, BatchNorm]:
     """The target's statistics undo a change of appearance, but distort when its images hold other things.
 
-    Each measure is with the source's statistics, and then with the target's. Either alone can be fooled.
+    Each measure is with the source's statistics, and then with the target's. Confidence decides where the score cannot.
     """
-    choice: BatchNorm = "target" if score[1] > score[0] - MARGIN and confidence[1] >= confidence[0] else "mixed"
+    gain = score[1] - score[0]
+    clearly_better = gain > MARGIN and score[0] >= LEAST_TELLING
+    choice: BatchNorm = "target" if clearly_better or (gain > -MARGIN and confidence[1] >= confidence[0]) else "mixed"
     yield Notice(
         f"The label-free score goes from {score[0]:.1f} to {score[1]:.1f} with the target's BatchNorm statistics, and "
         f"confidence on its images from {confidence[0]:.2f} to {confidence[1]:.2f}, so adapt.batch_norm is {choice}.",
