@@ -8,9 +8,13 @@ from hypothesis import strategies as st
 
 import tiny
 from crossteach_trainers.detectors import DETECTORS
+from crossteach_trainers.engine.events import Progress, Saved
+from crossteach_trainers.engine.run import Run
+from crossteach_trainers.methods.empty_images import EmptyImages
 from crossteach_trainers.ops.style import restyle
 from crossteach_trainers.ops.warp import warp
-from crossteach_trainers.structures import View
+from crossteach_trainers.structures import View, map_tensors
+from crossteach_trainers.tensor_files import read_tensors, write_tensors
 
 SEED = torch.tensor([7])
 
@@ -84,7 +88,7 @@ def test_a_box_stays_on_its_object_under_any_warp(zoom, mirror):
 def test_the_source_is_restyled_by_chance_and_keeps_its_boxes(chance, changed, data):
     method = tiny.method({"method": "bridge", "bridge.restyle": chance})
     batch = tiny.batch(data, method.config)
-    source, _ = method.student_views(batch)
+    source, _ = method.student_views(batch, 1.0)
     assert (source.images != batch.source.images).flatten(1).any(1).tolist() == [changed] * 4
     assert source.boxes is batch.source.boxes
 
@@ -96,8 +100,34 @@ def test_only_true_labels_teach_where_a_boxs_sides_are(data):
 
 
 @pytest.mark.parametrize("detector", DETECTORS)
-def test_an_image_without_a_pseudo_label_teaches_no_background(detector, data):
+def test_an_image_without_a_pseudo_label_is_ignored_at_first_and_then_background(detector, data):
     method = tiny.method({"method": "bridge", "detector": detector, "pseudo.threshold": 1.0, "bridge.zoom": 1})
     method.rule.min_score = 1.0
-    terms = method(tiny.batch(data, method.config), 1.0)
-    assert {term.total.item() for name, term in terms.items() if name.startswith("target/")} == {0}
+    method.empty_images.share.fill_(0.5)
+    batch = tiny.batch(data, method.config)
+    early, late = (
+        sum(term.total.item() for name, term in method(batch, progress).items() if name.startswith("target/"))
+        for progress in (0.24, 0.25)
+    )
+    assert early == 0 < late
+
+
+@pytest.mark.parametrize(("labelled", "background"), [(0, 0), (100, 100), (400, 400), (1500, 500)])
+def test_as_many_images_are_background_as_have_a_pseudo_label(labelled, background):
+    many = map_tensors(lambda one: one.repeat_interleave(2000, 0), view_of(torch.zeros(1), [0, 0, 9, 9]))
+    view = many._replace(boxes=many.boxes.where(torch.arange(2000)[:, None] < labelled), seeds=torch.arange(2000))
+    rule = EmptyImages()
+    for _ in range(60):
+        ignored = rule(view, 1.0).ignored.valid.any(1)
+        rule.update(2000)
+    assert not ignored[:labelled].any()
+    assert (~ignored[labelled:]).sum() == pytest.approx(background, rel=0.2)
+
+
+def test_a_run_resumes_from_a_checkpoint_of_format_1(data, tmp_path):
+    job = tiny.job(data, tmp_path, {"method": "bridge"})
+    next(event for event in Run(job).events() if isinstance(event, Saved) and event.step == 6)
+    tensors, about = read_tensors(file := tmp_path / "checkpoints" / "adapt-00000002.safetensors", "checkpoint", 2)
+    assert tensors.pop("method/empty_images.share") == pytest.approx(0.19)  # two steps, with every image labelled
+    write_tensors(file, "checkpoint", 1, tensors, {**about, "format": 1})
+    assert [event.step for event in Run(job).events() if isinstance(event, Progress)] == [8]

@@ -54,7 +54,7 @@ def test_the_teacher_sees_a_negative_and_the_student_the_targets_look(data, tmp_
         run = Run(tiny.job(data, tmp_path, {"method": "bridge", "bridge.restyle": 1, "adapt.invert": invert}))
         method, steps = run._stage(run.kind, tiny.detector(), run.config.adapt, tiny.Purpose.SOURCE, tiny.ScoreScale())
         batch = next(steps.batches(range(1), tiny.CPU.device))
-        return batch, method.student_views(batch)[0].images
+        return batch, method.student_views(batch, 1.0)[0].images
 
     (plain, restyled), (batch, negative) = views(False), views(True)
     assert batch.target.images.equal(plain.target.images)

@@ -11,7 +11,7 @@ from ..methods.base import Method
 from ..remote import Location
 from ..tensor_files import DamagedFile, read_tensors, write_tensors
 
-FORMAT = 1
+FORMAT = 2
 KEPT = 2
 
 

@@ -2,18 +2,24 @@
 
 import torch
 
-from ..detectors.base import Guide, without_regression
+from ..config import Config, StageConfig
+from ..detectors.base import Detector, Guide, without_regression
 from ..ops.sampling import uniform
 from ..ops.style import restyle
 from ..ops.warp import warp
-from ..structures import Batch, Boxes, Features, Terms, View
+from ..structures import Batch, Features, ScoreScale, Terms, View
+from .empty_images import EmptyImages
 from .mean_teacher import MeanTeacher
 
 
 class Bridge(MeanTeacher):
     own_statistics = "mixed"  # the restyled images join the two domains, so one set of statistics serves both
 
-    def student_views(self, batch: Batch) -> tuple[View, View]:
+    def __init__(self, detector: Detector, config: Config, stage: StageConfig, scale: ScoreScale) -> None:
+        super().__init__(detector, config, stage, scale)
+        self.empty_images = EmptyImages()
+
+    def student_views(self, batch: Batch, progress: float) -> tuple[View, View]:
         assert batch.target is not None and batch.weak_target is not None
         config, source = self.config.bridge, batch.source
         partners = batch.weak_target.images.repeat(len(source.images) // len(batch.weak_target.images), 1, 1, 1)
@@ -25,11 +31,12 @@ class Bridge(MeanTeacher):
         zoom, mirror = uniform(batch.target.seeds, 2, use=6).unbind(1)
         target = warp(batch.target, config.zoom ** (2 * zoom - 1), mirror < self.config.data.flip)
 
-        # An image without a pseudo-label is ignored whole. As background, it would teach that the target is empty.
-        empty = ~target.boxes.valid.any(1, keepdim=True)
-        whole = Boxes(target.extent[:, None], empty.long(), empty.float(), empty)
-        return source._replace(images=images), target._replace(ignored=target.ignored.joined(whole))
+        return source._replace(images=images), self.empty_images(target, progress)
 
     def target_loss(self, features: Features, pseudo: View, guide: Guide) -> Terms:
         """Boxes that are learnt from the teacher's drift, since nothing corrects their bias."""
         return without_regression(self.student.loss(features, pseudo))
+
+    def after_step(self, progress: float) -> None:
+        super().after_step(progress)
+        self.empty_images.update(self.config.data.batch)

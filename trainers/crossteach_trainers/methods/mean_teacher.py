@@ -31,7 +31,7 @@ class MeanTeacher(Method):
             pseudo = batch.target._replace(boxes=selected.trimmed(), ignored=doubtful.trimmed())
         self.count_pseudo_labels(pseudo.boxes.labels, pseudo.boxes.valid)
 
-        labelled, pseudo = self.student_views(batch._replace(target=pseudo))
+        labelled, pseudo = self.student_views(batch._replace(target=pseudo), progress)
         source, target = self.student_features(labelled, pseudo)
         weight = self.config.pseudo.weight * ramp(progress, self.config.adapt.ramp)
         return {
@@ -40,7 +40,7 @@ class MeanTeacher(Method):
             **align(self.alignments, (source, labelled), (target, pseudo)),
         }
 
-    def student_views(self, batch: Batch) -> tuple[View, View]:
+    def student_views(self, batch: Batch, progress: float) -> tuple[View, View]:
         """What the student sees of each domain. The target's boxes are by now the pseudo-labels."""
         assert batch.target is not None
         return batch.source, batch.target
