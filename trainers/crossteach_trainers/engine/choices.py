@@ -32,21 +32,31 @@ def settled(
             {"adapt.invert": "true"},
         )
     statistics = stage.batch_norm
-    if statistics == "auto" and (kind.own_statistics or invert):
-        statistics = kind.own_statistics or "mixed"
+    score = list(map(merit, scored))
+    if statistics == "auto" and (invert or (kind.joins_domains and not _clearly_rises(score))):
+        statistics = "mixed"
     elif statistics == "auto" and kind.uses_target:
-        statistics = yield from choose_statistics(list(map(merit, scored)), [probe.confidence() for probe in probes])
+        statistics = yield from choose_statistics(score, [probe.confidence() for probe in probes], kind.joins_domains)
     return replace(stage, invert=invert, batch_norm=statistics)
 
 
-def choose_statistics(score: Sequence[float], confidence: Sequence[float]) -> Generator[Event, None, BatchNorm]:
+def _clearly_rises(score: Sequence[float]) -> bool:
+    return score[0] >= LEAST_TELLING and score[1] > score[0] + MARGIN
+
+
+def choose_statistics(
+    score: Sequence[float], confidence: Sequence[float], joins_domains: bool = False
+) -> Generator[Event, None, BatchNorm]:
     """The target's statistics undo a change of appearance, but distort when its images hold other things.
 
     Each measure is with the source's statistics, and then with the target's. Confidence decides where the score cannot.
     """
-    gain = score[1] - score[0]
-    clearly_better = gain > MARGIN and score[0] >= LEAST_TELLING
-    choice: BatchNorm = "target" if clearly_better or (gain > -MARGIN and confidence[1] >= confidence[0]) else "mixed"
+    surer = confidence[1] >= confidence[0]
+    if joins_domains:  # that cures a blind teacher, but not one that is sure of its mistakes
+        wanted = _clearly_rises(score) and not surer
+    else:
+        wanted = _clearly_rises(score) or (surer and score[1] > score[0] - MARGIN)
+    choice: BatchNorm = "target" if wanted else "mixed"
     yield Notice(
         f"The label-free score goes from {score[0]:.1f} to {score[1]:.1f} with the target's BatchNorm statistics, and "
         f"confidence on its images from {confidence[0]:.2f} to {confidence[1]:.2f}, so adapt.batch_norm is {choice}.",

@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from ..config import BatchNorm, Config, StageConfig, StrongConfig
+from ..config import Config, StageConfig, StrongConfig
 from ..detectors.base import Detector
 from ..engine import collectives
 from ..ops.ema import ema_update
@@ -25,7 +25,9 @@ class Method(nn.Module, ABC):
 
     uses_target: ClassVar[bool] = True
     needs_dense: ClassVar[bool] = False  # whether it needs a `DenseDetector`
-    own_statistics: ClassVar[BatchNorm | None] = None  # what `adapt.batch_norm=auto` means for it.
+    joins_domains: ClassVar[bool] = (
+        False  # whether it can learn the target's appearance without the target's statistics
+    )
 
     def __init__(self, detector: Detector, config: Config, stage: StageConfig, scale: ScoreScale) -> None:
         """Student and teacher both start as `detector`. `scale` says what its scores mean."""

@@ -13,7 +13,7 @@ from .mean_teacher import MeanTeacher
 
 
 class Bridge(MeanTeacher):
-    own_statistics = "mixed"  # the restyled images join the two domains, so one set of statistics serves both
+    joins_domains = True  # by the restyled images
 
     def __init__(self, detector: Detector, config: Config, stage: StageConfig, scale: ScoreScale) -> None:
         super().__init__(detector, config, stage, scale)
