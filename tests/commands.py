@@ -17,6 +17,7 @@ STRACE = ["strace", "-f", "--seccomp-bpf", "-e", "trace=bind,connect,sendto,send
 TINY = [
     *("model.backbone=test_resnet", "model.pretrained=false", "model.width=16", "data.size=64", "data.batch=4"),
     *("burn_in.steps=4", "adapt.steps=4", "run.log_every=2", "run.device=cpu"),
+    "run.threads=1",  # beside another test, two take far longer
 ]
 
 

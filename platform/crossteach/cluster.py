@@ -35,6 +35,8 @@ _PRIVATE = {
     "NCCL_SOCKET_IFNAME": LOOPBACK,
     "RAY_AUTH_MODE": "token",
     "RAY_worker_niceness": "0",
+    "RAY_enable_worker_prestart": "0",  # one for each core, and none would suit a run's environment
+    "RAY_prestart_worker_first_driver": "0",
     "SPT_NOENV": "1",  # a process's new title then leaves its environment, by which the janitor knows it
 }
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -20,6 +20,7 @@ from .progress import displayed
 from .reports.pages import report
 from .run_folder import CONFIG, REPORT, RESULT, RunFolder, claim, read_result, write_config, write_stored
 from .settings import flatten
+from .store import check_given_store
 from .tracking import Parent, Tracker
 
 
@@ -43,7 +44,7 @@ def execute(plan: Plan, started: float, parent: Parent | None = None) -> Generat
 
     A run that has a parent leaves its checkpoints and its model out of MLflow.
     """
-    with claim(plan) as folder:
+    with claim(plan) as folder, ExitStack() as stack:
 
         def seconds() -> float:
             return folder.seconds + time.monotonic() - started
@@ -59,6 +60,9 @@ def execute(plan: Plan, started: float, parent: Parent | None = None) -> Generat
             say(line)
         nodes.check_job(plan.job)
         origin = _save_start(plan, folder)
+        if parent is None:  # a study has checked it, and its trials wait out an outage
+            check_given_store()
+        events = None if finished else stack.enter_context(closing(launch(plan.job)))  # MLflow starts meanwhile
 
         tracker = Tracker(folder.path.name, folder.run_id, plan.job.classes, parent)
         folder.run_id, folder.untracked = tracker.run_id, True
@@ -68,8 +72,8 @@ def execute(plan: Plan, started: float, parent: Parent | None = None) -> Generat
             _describe(plan, tracker, origin)
             for event in folder.history:  # in case MLflow was down, or the last attempt was killed
                 tracker.log(event)
-            if not finished:
-                yield from _trained(plan, folder, tracker, seconds)
+            if events is not None:
+                yield from _trained(plan, events, folder, tracker, seconds)
                 about = {"weights": origin, "warnings": warnings, "seconds": round(seconds(), 1)}
                 write_stored(folder.path / RESULT, folder.result(plan) | about)
             report(str(folder.path))
@@ -105,9 +109,9 @@ def _describe(plan: Plan, tracker: Tracker, origin: str) -> None:
 
 
 def _trained(
-    plan: Plan, folder: RunFolder, tracker: Tracker, seconds: Callable[[], float]
+    plan: Plan, events: Generator[Event, None, None], folder: RunFolder, tracker: Tracker, seconds: Callable[[], float]
 ) -> Generator[Event, None, None]:
-    with closing(launch(plan.job)) as events, _saved_after(folder, seconds):
+    with closing(events), _saved_after(folder, seconds):
         for event in events:
             if isinstance(event, Delivered):  # with the pictures, so that a report needs the folder alone
                 pictured = [{**each, **thumbnail(plan.data["target"][each["index"]])} for each in event.examples]

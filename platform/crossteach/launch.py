@@ -3,10 +3,13 @@
 import logging
 import tempfile
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from itertools import count
 from threading import Thread
+from typing import Any
 
 from crossteach_trainers.engine.events import Event, Notice, Progress, Saved
 from crossteach_trainers.engine.job import Job
@@ -25,7 +28,15 @@ class GaveUp(TrainingError):
 
 
 def launch(job: Job) -> Generator[Event, None, None]:
-    """The first worker's events. Tracking and the terminal stay in this process, off the path of a step."""
+    """The first worker's events. Tracking and the terminal stay in this process, off the path of a step.
+
+    The workers are already starting when this returns, and take no step until their events are asked for.
+    """
+    next(events := _launched(job))
+    return events
+
+
+def _launched(job: Job) -> Generator[Event, None, None]:
     run = job.config.run
     with (
         cluster.connected(run.workers * (run.threads or 1), files_of(job.config.method, job.config.detector)),
@@ -33,9 +44,11 @@ def launch(job: Job) -> Generator[Event, None, None]:
     ):
         threads = run.threads or nodes.equal_share(run.workers, run.device == "cuda")
         job = replace(job, config=replace(job.config, run=replace(run, threads=threads)))
-        while True:
+        for number in count():
             attempt = _Attempt(job)
             try:
+                if number == 0:
+                    yield Notice("Starting.")  # which `launch` takes
                 yield from attempt.events(interruptions)
                 return
             except GaveUp:
@@ -55,7 +68,9 @@ class _Attempt:
 
         self.job, self.saved, self.stepping = job, False, False
         self.channel = ray.remote(Channel).options(**nodes.pinned_to(ray.get_runtime_context().get_node_id())).remote()
-        self.fitting = Thread(target=self._fit, daemon=True)
+        from .ray_trainer import trainer_for  # not in the thread: the caller goes on to import the same libraries
+
+        self.fitting = Thread(target=self._fit, args=[partial(trainer_for, job, self.channel)], daemon=True)
         self.fitting.start()
 
     def events(self, interruptions: list[int]) -> Generator[Event, None, None]:
@@ -95,17 +110,15 @@ class _Attempt:
             ray.kill(self.channel)
         self.fitting.join(END_PATIENCE_SECONDS)  # Ray ends the whole process if a thread calls it as it shuts down
 
-    def _fit(self) -> None:
+    def _fit(self, trainer_in: Callable[[str], Any]) -> None:
         """Ends the messages with None, or with an error."""
         import ray
 
         ending = None
         try:
-            from .ray_trainer import trainer_for
-
             logging.getLogger("ray.train").setLevel(logging.ERROR)
             with tempfile.TemporaryDirectory(dir=cluster.scratch(), ignore_cleanup_errors=True) as folder:
-                trainer_for(self.job, self.channel, folder).fit()
+                trainer_in(folder).fit()
         except BaseException as error:
             ending = GaveUp(f"Ray Train gave up on the workers. {_cause(error)}")
         with suppress(Exception):  # if the run was stopped, Ray is gone and nobody is listening

@@ -9,11 +9,12 @@ import ray
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.backend import Backend, BackendConfig
 from ray.train.v2._internal.execution.callback import ControllerCallback
+from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from crossteach_trainers.engine.job import Job
 
-from . import nodes
+from . import cluster, nodes
 from .worker import train_on_worker
 
 RESTARTS = 2  # after a worker dies, with no new checkpoint in between. Each goes on from the newest.
@@ -45,10 +46,25 @@ class _EndWith(ControllerCallback):  # type: ignore[misc]
         ray.kill(controller)
 
 
+class _WithoutAutoscaler(FixedScalingPolicy):  # type: ignore[misc]
+    """A private cluster cannot grow, and Ray would start a process to ask that of it before it starts a worker."""
+
+    def after_controller_start(self, *_: Any) -> None:
+        pass
+
+    def _maybe_send_resource_request(self) -> None:
+        pass
+
+
 class _Trainer(DataParallelTrainer):  # type: ignore[misc]
     def _create_default_callbacks(self) -> list[Any]:
         """Without Ray Data's, which is not used and would cost every run another process."""
         return [each for each in super()._create_default_callbacks() if type(each).__name__ != "DatasetsCallback"]
+
+    def _initialize_and_run_controller(self, **parts: Any) -> Any:
+        if cluster.scratch() is not None:
+            parts["scaling_policy"] = _WithoutAutoscaler(self.scaling_config)
+        return super()._initialize_and_run_controller(**parts)
 
 
 def trainer_for(job: Job, channel: Any, folder: str) -> Any:

@@ -40,6 +40,12 @@ def tracking_uri() -> str:
     return f"{SQLITE}{absolute(uri.removeprefix(SQLITE))}" if uri.startswith(SQLITE) else uri
 
 
+def check_given_store() -> None:
+    """An address that the user gave may be a mistake."""
+    if os.environ.get("MLFLOW_TRACKING_URI"):
+        open_store()
+
+
 def sqlite_file() -> Path | None:
     return Path(uri.removeprefix(SQLITE)) if (uri := tracking_uri()).startswith(SQLITE) else None
 

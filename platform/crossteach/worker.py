@@ -18,13 +18,14 @@ class Channel:
 
     def __init__(self) -> None:
         self._messages: list[Any] = []
-        self._arrived, self._stopping = asyncio.Event(), asyncio.Event()
+        self._arrived, self._stopping, self._heard = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
     async def put(self, message: Any) -> None:
         self._messages.append(message)
         self._arrived.set()
 
     async def take(self, seconds: float) -> list[Any]:
+        self._heard.set()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._arrived.wait(), seconds)
         self._arrived.clear()
@@ -33,8 +34,11 @@ class Channel:
 
     async def stop(self) -> None:
         self._stopping.set()
+        self._heard.set()
 
     async def stopping(self, wait: bool) -> bool:
+        """Answers once the driver is ready for events, or has given up."""
+        await self._heard.wait()
         return await self._stopping.wait() if wait else self._stopping.is_set()
 
     async def gone(self) -> None:

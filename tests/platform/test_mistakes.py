@@ -34,6 +34,12 @@ def test_a_mistake_in_train(mistake, given, tmp_path):
     assert (done.stderr.count("Error:"), "Traceback" in done.stderr, done.stdout) == (1, False, "")
 
 
+def test_a_wrong_address_for_mlflow(given, tmp_path):
+    text(tmp_path / "no-ray" / "ray.py", "raise SystemExit('Ray was imported')")
+    env = {"PYTHONPATH": "no-ray", "MLFLOW_TRACKING_URI": "htp://127.0.0.1"}
+    assert "MLflow cannot use" in run("train", *given, "--out", "run", *TINY, status=2, cwd=tmp_path, env=env).stderr
+
+
 def test_mistakes_in_other_commands(scenes, tmp_path):
     labels = scenes / "val.json"
     assert "--source is missing" in run("train", status=2).stderr
