@@ -25,9 +25,7 @@ class Method(nn.Module, ABC):
 
     uses_target: ClassVar[bool] = True
     needs_dense: ClassVar[bool] = False  # whether it needs a `DenseDetector`
-    joins_domains: ClassVar[bool] = (
-        False  # whether it can learn the target's appearance without the target's statistics
-    )
+    joins_domains: ClassVar[bool] = False  # whether it learns the target's appearance without its statistics
 
     def __init__(self, detector: Detector, config: Config, stage: StageConfig, scale: ScoreScale) -> None:
         """Student and teacher both start as `detector`. `scale` says what its scores mean."""
