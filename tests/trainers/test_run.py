@@ -137,7 +137,7 @@ def test_burn_in_is_shared_until_something_it_depends_on_changes(usual, data, tm
 def test_adaptation_starts_both_networks_from_the_burn_in(data, tmp_path):
     changes = {"adapt.steps": 1, "adapt.lr": 1e-30, "adapt.batch_norm": "frozen"}
     finish(tiny.job(data, tmp_path, changes))
-    tensors, _ = read_tensors(tmp_path / "checkpoints" / "adapt-00000001.safetensors", "checkpoint", 1)
+    tensors, _ = read_tensors(tmp_path / "checkpoints" / "adapt-00000001.safetensors", "checkpoint", 2)
     for name, value in load_model(tmp_path / "burn_in.safetensors").detector.state_dict().items():
         assert torch.equal(tensors[f"method/teacher.{name}"], value)
         assert torch.equal(tensors[f"method/student.{name}"], value)
@@ -159,7 +159,7 @@ def test_one_bad_step_is_skipped_and_several_stop_the_run(data, tmp_path):
     with pytest.raises(TrainingError, match="adapt step 9: source/class"):
         events.extend(train_stage("adapt", method, tiny.steps(data, method.config), tiny.CPU, tmp_path))
     assert of(Notice, events)[0].text.startswith("Skipped adapt step 2")
-    tensors, _ = read_tensors(max(tmp_path.iterdir()), "checkpoint", 1)
+    tensors, _ = read_tensors(max(tmp_path.iterdir()), "checkpoint", 2)
     assert all(tensor.isfinite().all() for tensor in tensors.values())
 
 
@@ -216,7 +216,7 @@ def test_vts_burn_in_can_train_the_discriminators_and_hand_them_on(data, tmp_pat
     changes = {"method": "vt", "vt.align_burn_in": True, "adapt.steps": 1, "adapt.lr": 1e-30}
     events, _ = finish(tiny.job(data, tmp_path, changes))
     assert "loss/align_target/instance_8" in of(Progress, events)[0].metrics
-    tensors, _ = read_tensors(tmp_path / "checkpoints" / "adapt-00000001.safetensors", "checkpoint", 1)
+    tensors, _ = read_tensors(tmp_path / "checkpoints" / "adapt-00000001.safetensors", "checkpoint", 2)
     extra = load_model(tmp_path / "burn_in.safetensors").extra
     assert len(extra) == 24
     assert all(torch.equal(tensors[f"method/{name}"], value) for name, value in extra.items())
