@@ -50,7 +50,6 @@ def test_a_run_that_is_interrupted_and_loses_a_worker_ends_as_an_undisturbed_one
         "adapt.steps=100",
         "run.checkpoint_every=10",
         "run.log_every=10",
-        "run.threads=1",
     ]
     words, out = ["train", *given, *settings], tmp_path / "disturbed"
 
